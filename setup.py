@@ -1,0 +1,81 @@
+import os
+import sys
+from pathlib import Path
+
+import numpy
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+sys.path.insert(0, str(Path(__file__).parent))
+from tools.generate import generate
+
+JOBS = len(os.sched_getaffinity(0))
+HEADERS = sorted(map(str, [*Path("include").rglob("*.h"), *Path("accelrt").rglob("*.h")]))
+COMPILE_FLAGS = ["-O2", "-g0"]
+GENERATED_CODE_FLAGS = ["-Wno-unused-function", "-Wno-discarded-qualifiers"]
+
+DIRECTIVES = {
+    "language_level": 3,
+    "binding": False,
+    "embedsignature": True,
+    "embedsignature.format": "clinic",
+    "allow_none_for_extension_args": False,
+    "auto_pickle": False,
+    "cdivision": True,
+    "annotation_typing": False,
+    "freethreading_compatible": True,
+}
+
+# The simulator's folders, and the SONAME under which other clients find each library.
+SIMULATED = {
+    "core": "libaccelrt_sim.so",
+    "cuda": "libcuda.so.1",
+    "cufile": "libcufile.so.0",
+    "cublas": "libcublas.so.13",
+    "cudnn": "libcudnn.so.9",
+    "nrt": "libnrt.so.1",
+}
+
+
+def cython_module(source: Path) -> Extension:
+    return Extension(
+        ".".join(source.with_suffix("").parts),
+        [str(source)],
+        include_dirs=["include", numpy.get_include()],
+        define_macros=[
+            ("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION"),
+            ("CYTHON_COMPRESS_STRINGS", "0"),  # or importing accelrt imports zlib
+        ],
+        extra_compile_args=[*COMPILE_FLAGS, "-fno-plt", "-fvisibility=hidden", *GENERATED_CODE_FLAGS],
+    )
+
+
+def simulated_library(name: str, soname: str) -> Extension:
+    """A plain C library, built as an extension because that needs no other build system."""
+    native = Path("accelrt/testing/native")
+    return Extension(
+        f"accelrt.testing.lib.{name}",
+        sorted(map(str, (native / name).glob("*.c"))),
+        include_dirs=["include", str(native)],
+        depends=HEADERS,
+        define_macros=[("_GNU_SOURCE", "1")],
+        extra_compile_args=[*COMPILE_FLAGS, "-std=gnu11", "-ftree-vectorize", "-Wextra", "-Wno-unused-parameter"],
+        extra_link_args=[f"-Wl,-soname,{soname}", "-Wl,-Bsymbolic-functions"],
+        libraries=["m", "dl", "pthread"],
+    )
+
+
+generate()
+Path("accelrt/testing/lib").mkdir(exist_ok=True)
+setup(
+    ext_modules=[
+        *cythonize(
+            [cython_module(source) for source in sorted(Path("accelrt").rglob("*.pyx"))],
+            build_dir="build/cython",
+            compiler_directives=DIRECTIVES,
+            nthreads=JOBS,
+        ),
+        *(simulated_library(name, soname) for name, soname in SIMULATED.items()),
+    ],
+    options={"build_ext": {"parallel": JOBS}},
+)

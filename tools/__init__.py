@@ -1,0 +1,1 @@
+"""Build-time helpers. They are not installed."""
