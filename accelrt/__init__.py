@@ -1,0 +1,73 @@
+"""Accelerator runtimes at the cost of a C call.
+
+Importing opens no library, starts no thread and leaves NumPy alone.
+"""
+
+from accelrt._core.loader import Library, is_available, load, set_driver_only, versions
+from accelrt.errors import (
+    Busy,
+    Closed,
+    CublasError,
+    CudaError,
+    CudnnError,
+    CufileError,
+    Error,
+    ForkError,
+    FormatError,
+    LibraryForbidden,
+    LibraryUnavailable,
+    NeuronError,
+    NvrtcError,
+    Unsupported,
+    VendorError,
+)
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from accelrt.plan import Plan
+else:
+
+    def __getattr__(name: str) -> object:
+        # Plan needs every other module, and those who use one library should not pay for that.
+        if name != "Plan":
+            raise AttributeError(f"module 'accelrt' has no attribute {name!r}")
+        from accelrt.plan import Plan
+
+        return Plan
+
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Busy",
+    "Closed",
+    "CublasError",
+    "CudaError",
+    "CudnnError",
+    "CufileError",
+    "Error",
+    "ForkError",
+    "FormatError",
+    "Library",
+    "LibraryForbidden",
+    "LibraryUnavailable",
+    "NeuronError",
+    "NvrtcError",
+    "Plan",
+    "Unsupported",
+    "VendorError",
+    "get_include",
+    "is_available",
+    "load",
+    "set_driver_only",
+    "versions",
+]
+
+
+def get_include() -> str:
+    """The folder of accelrt's C headers, for the include path of a downstream extension."""
+    from pathlib import Path
+
+    package = Path(__file__).parent
+    installed = package / "include"
+    return str(installed if installed.is_dir() else package.parent / "include")

@@ -1,0 +1,1 @@
+"""What every library shares: loading, statuses, lifetimes and array intake."""

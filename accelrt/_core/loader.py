@@ -1,0 +1,131 @@
+"""Load each vendor library once: the policy, the cache and the check of its symbols."""
+
+import os
+
+from accelrt._core.setup_lock import setup_lock
+from accelrt.errors import Busy, Error, LibraryForbidden, LibraryUnavailable
+
+NAMES = ("cuda", "cufile", "cublas", "cudnn", "nvrtc", "nrt")
+_FORBIDDEN_WHEN_DRIVER_ONLY = ("cublas", "cudnn", "nvrtc")
+
+
+class Library:
+    """A loaded vendor library: its `name`, the `path` of its file and its `version`."""
+
+    def __init__(self, name: str, path: str, handle: int) -> None:
+        self.name = name
+        self.path = path
+        self._handle = handle
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        """The version that the library reports. Asking initialises no device."""
+        from accelrt._core.versions import library_version
+
+        return library_version(self.name)
+
+    @property
+    def simulated(self) -> bool:
+        """Whether this is a test double and not the vendor's library."""
+        return self._has("accelrt_stand_in")
+
+    def _has(self, symbol: str) -> bool:
+        from accelrt._core import dl
+
+        return dl.find_symbol(self._handle, symbol) != 0
+
+    def __repr__(self) -> str:
+        return f"<accelrt.Library {self.name} from {self.path}>"
+
+
+loaded: dict[str, Library] = {}
+_failures: dict[str, LibraryUnavailable] = {}
+_driver_only: bool | None = None
+open_captures: set[int] = set()  # the ids of the graphs that are being captured
+
+
+def refuse_during_capture(what: str) -> None:
+    if open_captures:
+        raise Busy(f"{what} cannot be opened while a graph is being captured: prepare it first, before the capture")
+
+
+def set_driver_only(enabled: bool) -> None:
+    """Forbid cublas, cudnn and nvrtc, or allow them again. This overrides ACCELRT_DRIVER_ONLY.
+
+    It holds for libraries that are already loaded, but objects that exist keep working.
+    """
+    global _driver_only
+    _driver_only = bool(enabled)
+
+
+def _is_driver_only() -> bool:
+    if _driver_only is not None:
+        return _driver_only
+    return os.environ.get("ACCELRT_DRIVER_ONLY", "").strip().lower() not in ("", "0", "false", "no", "off")
+
+
+def load(name: str, retry: bool = False) -> Library:
+    """Load "cuda", "cufile", "cublas", "cudnn", "nvrtc" or "nrt".
+
+    Success and failure are both remembered; `retry=True` looks again after a failure.
+    """
+    if name not in NAMES:
+        raise ValueError(f"name must be one of {', '.join(NAMES)}, not {name!r}")
+    if name in _FORBIDDEN_WHEN_DRIVER_ONLY and _is_driver_only():
+        raise LibraryForbidden(name)
+    if name in loaded:
+        return loaded[name]
+    with setup_lock():
+        if name not in loaded and (retry or name not in _failures):
+            from accelrt._core.search import Search
+
+            refuse_during_capture(f"the {name} library")
+            search = Search(name)
+            try:
+                adopt(name, search.run(), search.attempts)
+            except LibraryUnavailable as failure:
+                _failures[name] = failure.with_traceback(None)
+        if name in loaded:
+            return loaded[name]
+        # A new exception each time, or its traceback would grow and keep callers' frames alive.
+        raise LibraryUnavailable(*_failures[name].args)
+
+
+def adopt(name: str, handle: int, attempts: list[tuple[str, str]]) -> None:
+    """Make an open file the library `name`, if it has every required symbol. Call with the setup lock."""
+    from accelrt._core import _tables, companions, dl
+
+    path = os.path.abspath(dl.library_path(handle))
+    found = [
+        (slot, symbol, optional, dl.find_symbol(handle, symbol))
+        for slot, (owner, symbol, optional) in enumerate(_tables.SYMBOLS)
+        if owner == name
+    ]
+    if missing := [symbol for _, symbol, optional, address in found if not address and not optional]:
+        reason = f"opened, but it lacks {', '.join(missing)}"
+        advice = f"Upgrade that library, or set ACCELRT_LIB_{name.upper()} to a newer file."
+        raise LibraryUnavailable(name, [*attempts, (path, reason)], advice)
+    library = Library(name, path, handle)
+    if not library.simulated and (problem := companions.open_for(name, path)):
+        raise LibraryUnavailable(
+            name, [*attempts, (path, problem)], "Reinstall that library: its files are incomplete."
+        )
+    for slot, _, _, address in found:
+        dl.fill_slot(slot, address)
+    loaded[name] = library
+
+
+def is_available(name: str) -> bool:
+    """Whether `load(name)` succeeds. It never raises and initialises no device."""
+    try:
+        load(name)
+    except (Error, ValueError):
+        return False
+    return True
+
+
+def versions() -> dict[str, tuple[int, ...]]:
+    """The version of each library that is in the process, whoever opened it. It opens no new one."""
+    from accelrt._core.search import in_process
+
+    return {name: loaded[name].version for name in NAMES if name in loaded or (in_process(name) and is_available(name))}

@@ -1,0 +1,36 @@
+from libc.stdint cimport int64_t
+
+from accelrt._core.dtypes cimport MAX_DIMS, DType
+
+cdef enum:
+    HOST = -1
+    UNKNOWN_DEVICE = -2  # device memory whose ordinal only the driver can tell
+
+cdef enum:
+    READABLE = 0
+    WRITABLE = 1
+    STRIDED = 2   # the caller looks at the strides itself
+
+# Where an array's bytes are, and how they are laid out.
+cdef struct Span:
+    char* ptr
+    int64_t nbytes
+    int device
+    DType dtype
+    int ndim
+    bint readonly
+    bint contiguous
+    void* stream                # where the producer may still be working on it, or NULL
+    int64_t shape[<int>MAX_DIMS]
+    int64_t strides[<int>MAX_DIMS]   # in bytes; set only when not contiguous
+
+cdef object span_from(object source, Span* span, int wanted, str name, void* consumer)
+cdef object host_span_from(object source, Span* span, int wanted, str name)
+cdef tuple shape_of(const Span* span)
+cdef int refuse_span(const Span* span, int wanted, str name) except -1
+
+
+cdef inline int require(const Span* span, int wanted, str name) except -1:
+    if (wanted & WRITABLE and span.readonly) or not (span.contiguous or wanted & STRIDED):
+        refuse_span(span, wanted, name)
+    return 0

@@ -1,0 +1,125 @@
+"""Turn a step's status into the exception that it stands for."""
+
+from libc.stdint cimport uint64_t
+
+from accelrt._core.threads cimport atomic_add
+
+import os
+
+from accelrt import errors
+
+cdef dict REFUSALS = {
+    CLOSED: (errors.Closed, "the object is closed, or one that it depends on is"),
+    FORKED: (
+        errors.ForkError,
+        "the runtime was initialised before this process was forked, and cannot be used in the child; "
+        "start workers with the 'spawn' method, or fork before first use",
+    ),
+    EXITING: (errors.Closed, "the interpreter has exited"),
+    LOCK_REENTERED: (errors.Busy, "this thread already holds the object's lock: leave the lock() block first"),
+    LOCK_NOT_HELD: (errors.Error, "this thread does not hold the object's lock"),
+    CONTEXT_NOT_PUSHED: (errors.Error, "the context is not the one that this thread pushed last"),
+    NEGATIVE_ARGUMENT: (ValueError, "a size, offset or dimension is negative"),
+    OUT_OF_RANGE: (OverflowError, "a size, offset or dimension is too large"),
+    NO_SUCH_DEVICE: (ValueError, "the device does not exist, or is not the stream's"),
+    UNKNOWN_MATH: (ValueError, "math must be Math.FP32 or Math.TF32"),
+    NULL_POINTER: (ValueError, "a pointer is NULL"),
+    OUT_OF_MEMORY: (MemoryError, "out of host memory"),
+    CAPTURING: (errors.Busy, "the stream is capturing a graph, so nothing can wait for it: do that outside"),
+    RUNNING: (errors.Busy, "it is already running, and runs once at a time: make one for each thread"),
+    OUT_OF_BOUNDS: (ValueError, "the offset and size reach past the end of the array"),
+    BAD_LEADING_DIMENSION: (ValueError, "a leading dimension is smaller than the row that it holds"),
+    BAD_LAUNCH: (ValueError, "grid, block or shared memory is outside the kernel's limits"),
+    BAD_LENGTHS: (ValueError, "lengths must be from 1 to the number of steps, and full for a persistent algorithm"),
+    NOT_CAPTURED: (errors.Error, "the graph has no finished capture: launch it after its `with` block"),
+}
+
+cdef dict VENDOR_ERRORS = {
+    "cuda": errors.CudaError,
+    "cufile": errors.CufileError,
+    "cublas": errors.CublasError,
+    "cudnn": errors.CudnnError,
+    "nvrtc": errors.NvrtcError,
+    "nrt": errors.NeuronError,
+}
+
+cdef enum:
+    KEPT_LIMIT = 64
+
+# Exceptions that a nogil step met on a rare path through Python, by ticket.
+cdef dict kept = {}
+cdef uint64_t tickets = 0
+
+
+def status_name(str library, int code):
+    """The vendor's name for a status code."""
+    from accelrt._core._tables import ENUMS, STATUS_TYPES
+
+    for name, value in ENUMS[STATUS_TYPES[library]].items():
+        if value == code:
+            return name
+    return "an unknown status"
+
+
+cdef object vendor_error(int slot, int code):
+    from accelrt._core._tables import SYMBOLS
+
+    library, function, _ = SYMBOLS[slot]
+    detail = ""
+    if library == "cufile" and code >> 16 > 0:
+        detail = f"the driver reported {status_name('cuda', code >> 16)} ({code >> 16})"
+        code &= 0xFFFF
+    elif library == "cuda" and status_name(library, code) == "CUDA_ERROR_STUB_LIBRARY":
+        from accelrt._core.loader import loaded
+
+        detail = (
+            f"{loaded['cuda'].path} is the toolkit's link stub, not a driver; "
+            "take its folder off LD_LIBRARY_PATH, or install the NVIDIA driver"
+        )
+    elif library == "nrt" and status_name(library, code) == "NRT_EXEC_COMPLETED_WITH_NUM_ERR":
+        return errors.NumericalError(function, code, status_name(library, code), "the run finished and made a NaN")
+    return VENDOR_ERRORS[library](function, code, status_name(library, code), detail)
+
+
+cdef object unsupported(int slot):
+    from accelrt._core._tables import SYMBOLS
+
+    library, function, _ = SYMBOLS[slot]
+    return errors.Unsupported(f"the {library} library in use has no {function}; a newer release is needed")
+
+
+cdef object refusal(int reason):
+    if reason in (NOT_READABLE, NOT_WRITABLE):
+        from io import UnsupportedOperation
+
+        return UnsupportedOperation(f"the file is not open for {'reading' if reason == NOT_READABLE else 'writing'}")
+    error_type, message = REFUSALS[reason]
+    return error_type(message)
+
+
+cdef object exception_for(Status status):
+    cdef int64_t kind = (-status) >> 48
+    cdef int slot = ((-status) >> 32) & 0xFFFF
+    cdef int code = <int><uint32_t>(-status)
+    if kind == VENDOR:
+        return vendor_error(slot, code)
+    if kind == SYSTEM:
+        return OSError(code, os.strerror(code))
+    if kind == UNSUPPORTED:
+        return unsupported(slot)
+    if kind == REFUSED:
+        return refusal(code)
+    if kind == RAISED:
+        return kept.pop(code, None) or errors.Error("the step failed, and its exception was raised or dropped earlier")
+    return ValueError(f"{status} is not an accelrt status")
+
+
+cdef Status raise_status(Status status) except -1:
+    raise exception_for(status)
+
+
+cdef Status keep_exception(object error) noexcept:
+    cdef int ticket = atomic_add(&tickets, 1) & 0x7FFFFFFF
+    kept[ticket] = error
+    kept.pop(ticket - KEPT_LIMIT, None)
+    return failure(RAISED, 0, ticket)

@@ -1,0 +1,38 @@
+"""What a model or a file says about one of its tensors."""
+
+from dataclasses import dataclass
+from math import prod
+from typing import TYPE_CHECKING, Any
+
+from accelrt._core import dtypes
+
+if TYPE_CHECKING:
+    import numpy as np
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """A tensor's `name`, `shape`, `dtype` and `nbytes`. `note` says why it is shown as raw bytes, or is None."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype_name: str
+    nbytes: int
+    note: str | None = None
+
+    @property
+    def dtype(self) -> "np.dtype[Any]":
+        """Its NumPy dtype. bfloat16 and the float8 types need ml_dtypes."""
+        return dtypes.to_numpy(self.dtype_name)
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.dtype_name} {self.shape}"
+
+
+def reconcile(name: str, shape: tuple[int, ...], dtype_name: str, nbytes: int) -> TensorInfo:
+    """The byte size is the one fact to trust. A dtype and a shape that do not add up to it give way."""
+    itemsize = dtypes.itemsize(dtype_name)
+    if itemsize and prod(shape) * itemsize == nbytes and len(shape) <= dtypes.MAX_NDIM:
+        return TensorInfo(name, shape, dtype_name, nbytes)
+    note = f"raw bytes: it is reported as {dtype_name} {shape}, which does not make its {nbytes} bytes"
+    return TensorInfo(name, (nbytes,), "uint8", nbytes, note)
