@@ -1,0 +1,30 @@
+cimport cython
+
+from accelrt._core.resource cimport Handle
+from accelrt._core.status cimport Status
+from accelrt.cublas._gemm cimport Gemm
+from accelrt.cuda._operand cimport Operands
+from accelrt.cuda._section cimport Section
+from accelrt.cuda._stream cimport Stream
+from accelrt.raw cimport cublasHandle_t
+
+cdef struct BlasState:
+    Section section
+    cublasHandle_t handle
+    # The handle's settings, as far as they are known. The lock guards them.
+    int math
+    void* workspace
+
+
+@cython.final
+cdef class Blas(Handle):
+    cdef BlasState state
+    cdef readonly Stream stream
+
+
+cdef int take_gemm(
+    Operands* operands, Gemm* gemm, object a, object b, object out, bint transpose_a, bint transpose_b
+) except -1
+cdef Status blas_lock(BlasState* blas, int math) noexcept nogil
+cdef Status blas_unlock(BlasState* blas) noexcept nogil
+cdef Status blas_gemm(BlasState* blas, const Gemm* gemm) noexcept nogil

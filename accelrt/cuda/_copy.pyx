@@ -1,0 +1,132 @@
+"""Bring arrays to a device: by a copy, blocking or on a stream, or as a view."""
+
+from accelrt._core.dtypes cimport OPAQUE, UINT8, dtype_name
+from accelrt._core.span cimport HOST, READABLE, STRIDED, WRITABLE, shape_of
+from accelrt._core.status cimport Status, check
+from accelrt.cuda._array cimport array_over, new_array
+from accelrt.cuda._context cimport ContextState, primary_context
+from accelrt.cuda._memory cimport Memory, borrow_memory, copy_blocking, copy_on
+from accelrt.cuda._operand cimport (
+    Operands,
+    drop_operands,
+    follow_producers,
+    keep_operands,
+    overlap,
+    require_device,
+    settle,
+    start_operands,
+    take,
+    take_operand,
+)
+
+
+cdef int require_same_layout(const Span* target, const Span* source) except -1:
+    cdef bint raw_bytes = (target.dtype == UINT8 and target.ndim == 1) or (source.dtype == UINT8 and source.ndim == 1)
+    if not raw_bytes and target.dtype != source.dtype:
+        raise TypeError(f"target is {dtype_name(target.dtype)} but source is {dtype_name(source.dtype)}")
+    if target.nbytes != source.nbytes or (
+        target.ndim > 1 and source.ndim > 1 and shape_of(target) != shape_of(source)
+    ):
+        raise ValueError(
+            f"target has shape {shape_of(target)} ({target.nbytes} bytes) "
+            f"but source has shape {shape_of(source)} ({source.nbytes} bytes)"
+        )
+    return 0
+
+
+cdef int prepare_copy(Copy* copy, const Span* target, const Span* source) except -1:
+    require_same_layout(target, source)
+    if target.device == HOST and source.device == HOST:
+        raise ValueError("target and source are both in host memory: copy with NumPy")
+    if overlap(target.ptr, target.nbytes, source.ptr, source.nbytes):
+        raise ValueError("target overlaps source")
+    copy[0] = Copy(target.ptr, source.ptr, target.nbytes, target.device, source.device)
+    return 0
+
+
+cdef int require_copy_stream(Stream stream, const Span* target, const Span* source) except -1:
+    if source.device == stream.state.context.device:
+        return 0
+    if target.device == HOST:
+        return require_device(source, stream.state.context.device, "source")
+    return require_device(target, stream.state.context.device, "target")
+
+
+def copy(target, source, *, stream=None):
+    """Copy between any two arrays, one of them on a device, and wait until that is done.
+
+    It first waits for `stream`; by default, for the streams on which the two were last used.
+    They must agree in dtype and shape, though a flat array fits any shape and flat bytes fit any dtype.
+    """
+    cdef Span to, origin
+    cdef Copy step
+    cdef Status status
+    target_owner = take(target, &to, WRITABLE, "target")
+    source_owner = take(source, &origin, READABLE, "source")
+    prepare_copy(&step, &to, &origin)
+    cdef ContextState* context = primary_context(origin.device if to.device == HOST else to.device)
+    if stream is None or to.device != HOST:
+        settle(target_owner, &to, stream)
+    if stream is None or to.device == HOST:
+        settle(source_owner, &origin, stream)
+    with nogil:
+        status = copy_blocking(context, &step)
+    check(status)
+
+
+def copy_async(target, source, Stream stream):
+    """Enqueue a copy. Leave host arrays alone until the stream is done; pinned ones let it overlap other work."""
+    cdef Span to, origin
+    cdef Copy step
+    cdef Status status
+    cdef Operands operands
+    start_operands(&operands, stream)
+    try:
+        take_operand(&operands, target, &to, WRITABLE, "target")
+        take_operand(&operands, source, &origin, READABLE, "source")
+        prepare_copy(&step, &to, &origin)
+        require_copy_stream(stream, &to, &origin)
+        follow_producers(&operands)
+        with nogil:
+            status = copy_on(&stream.state, &step)
+        keep_operands(&operands, status)
+    finally:
+        drop_operands(&operands)
+
+
+def to_device(array, device=0, *, stream=None):
+    """A new device array with a copy of `array`, complete on return. It first waits for `stream`, as copy does."""
+    cdef Span span
+    if isinstance(array, (list, tuple, int, float, complex)):
+        import numpy
+
+        array = numpy.array(array)
+    _owner = take(array, &span, STRIDED, "array")
+    if span.dtype == OPAQUE:
+        raise TypeError(f"array has a dtype that an Array cannot hold: {getattr(array, 'dtype', 'unknown')}")
+    if not span.contiguous and span.device == HOST:
+        import numpy
+
+        array = numpy.ascontiguousarray(array)
+    result = new_array(shape_of(&span), span.dtype, device, False)
+    copy(result, array, stream=stream)
+    return result
+
+
+def view(array):
+    """An Array over another library's device memory, with no copy.
+
+    It waits once for the producer's current stream, and does not follow that stream afterwards.
+    """
+    cdef Span span
+    owner = take(array, &span, READABLE, "array")
+    if span.device == HOST:
+        raise ValueError("array is in host memory: copy it with cuda.to_device")
+    if span.dtype == OPAQUE:
+        raise TypeError("array has a dtype that an Array cannot hold")
+    if type(owner) is Memory:
+        return array_over(owner, span.ptr, shape_of(&span), span.dtype)
+    settle(owner, &span, None)
+    cdef Memory memory = borrow_memory(primary_context(span.device), owner, span.ptr, span.nbytes, span.device)
+    memory.readonly = span.readonly
+    return array_over(memory, span.ptr, shape_of(&span), span.dtype)

@@ -1,0 +1,23 @@
+cimport cython
+
+from accelrt._core.resource cimport Handle, Resource
+from accelrt._core.status cimport Status
+from accelrt.cuda._stream cimport Stream, StreamState
+from accelrt.raw cimport CUgraphExec
+
+cdef struct GraphState:
+    Resource resource
+    CUgraphExec handle
+    int device
+
+
+@cython.final
+cdef class Graph(Handle):
+    cdef GraphState state
+    cdef Stream origin
+    cdef object recording
+
+    cdef tuple memories_for(self, Stream stream)
+
+
+cdef Status graph_launch(GraphState* graph, StreamState* stream) noexcept nogil

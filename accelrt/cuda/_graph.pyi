@@ -1,0 +1,12 @@
+from typing import final
+
+from accelrt._core.resource import Handle
+from accelrt.cuda._stream import Stream
+
+def graph_on(stream: Stream) -> Graph: ...
+
+@final
+class Graph(Handle):
+    def __init__(self) -> None: ...
+    def __exit__(self, error_type: object, *details: object) -> None: ...  # type: ignore[override]
+    def launch(self, stream: object) -> None: ...

@@ -1,0 +1,303 @@
+"""Kernels: load PTX or a CUBIN, declare the argument types once, and launch."""
+
+cimport cython
+from libc.limits cimport UINT_MAX
+from libc.stdint cimport int64_t, uintptr_t
+
+from accelrt._core cimport vendor
+from accelrt._core.arguments cimport as_count
+from accelrt._core.dtypes cimport OPAQUE, dtype_facts, dtype_from, dtype_name
+from accelrt._core.resource cimport CUDA_RUNTIME, enter, leave
+from accelrt._core.span cimport HOST, READABLE, WRITABLE, Span
+from accelrt._core.status cimport BAD_LAUNCH, NO_SUCH_DEVICE, check, is_vendor_code, refused
+from accelrt.cuda._array cimport Array
+from accelrt.cuda._context cimport ContextState, bind, primary_context, unbind
+from accelrt.cuda._driver cimport Device
+from accelrt.cuda._memory cimport Memory, handle_keeper
+from accelrt.cuda._operand cimport (
+    add_holdings,
+    drop_operands,
+    follow_producers,
+    is_pinned,
+    keep_operands,
+    require_device,
+    start_operands,
+    take_operand,
+)
+from accelrt.cuda._scalar cimport pack_scalar
+from accelrt.cuda._stream cimport Stream, as_stream, stream_enter, stream_leave
+from accelrt.raw cimport (
+    CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+    CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
+    CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES,
+    CU_JIT_ERROR_LOG_BUFFER,
+    CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
+    CUDA_ERROR_INVALID_VALUE,
+    CUDA_ERROR_NOT_FOUND,
+    CUjit_option,
+    CUmodule,
+)
+
+from accelrt.errors import CudaError, Unsupported
+
+cdef enum:
+    LOG_BYTES = 4096
+
+
+cdef Status unload_module(void* module) noexcept nogil:
+    return vendor.cuModuleUnload(<CUmodule>module)
+
+
+cdef Status load_module(CUmodule* module, const char* image, char* log) noexcept nogil:
+    cdef CUjit_option[2] options = [CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
+    cdef void* values[2]
+    values[0], values[1] = log, <void*><uintptr_t>LOG_BYTES
+    return vendor.cuModuleLoadDataEx(module, image, 2, options, values)
+
+
+cdef Status learn_limits(KernelState* kernel) noexcept nogil:
+    """A kernel gets the device's whole shared memory only if it asks beforehand."""
+    cdef int fixed = 0
+    cdef Status status = vendor.cuFuncGetAttribute(
+        &kernel.max_threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, kernel.handle
+    ) or vendor.cuFuncGetAttribute(&fixed, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, kernel.handle)
+    kernel.max_shared -= fixed
+    return status or vendor.cuFuncSetAttribute(
+        kernel.handle, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, kernel.max_shared
+    )
+
+
+cdef inline bint within(const unsigned int* extents, const int* limits) noexcept nogil:
+    # Zero wraps round to the largest value.
+    return (
+        extents[0] - 1 < <unsigned int>limits[0]
+        and extents[1] - 1 < <unsigned int>limits[1]
+        and extents[2] - 1 < <unsigned int>limits[2]
+    )
+
+
+cdef inline bint fits(
+    const KernelState* kernel, const unsigned int* grid, const unsigned int* block, unsigned int shared
+) noexcept nogil:
+    return (
+        within(grid, kernel.max_grid)
+        and within(block, kernel.max_block)
+        and <int64_t>block[0] * block[1] * block[2] <= kernel.max_threads
+        and shared <= <unsigned int>kernel.max_shared
+    )
+
+
+cdef Status kernel_launch(
+    KernelState* kernel,
+    StreamState* stream,
+    const unsigned int* grid,
+    const unsigned int* block,
+    unsigned int shared,
+    void** addresses,
+) noexcept nogil:
+    cdef Status status = enter(&kernel.resource)
+    if status < 0:
+        return status
+    if not fits(kernel, grid, block, shared):
+        return leave(&kernel.resource, refused(BAD_LAUNCH))
+    cdef Status entered = stream_enter(stream)
+    if entered < 0:
+        return leave(&kernel.resource, entered)
+    if stream.context.device != kernel.device:
+        status = refused(NO_SUCH_DEVICE)
+    else:
+        status = vendor.cuLaunchKernel(
+            kernel.handle, grid[0], grid[1], grid[2], block[0], block[1], block[2], shared, stream.handle,
+            addresses, NULL,
+        )
+    return leave(&kernel.resource, stream_leave(stream, entered, status))
+
+
+cdef inline unsigned int as_extent(object value, str name) except? 0:
+    return <unsigned int>min(as_count(value, name), <int64_t>UINT_MAX)
+
+
+cdef inline int read_extents(object value, unsigned int* extents, str name) except -1:
+    cdef Py_ssize_t axis
+    extents[1] = extents[2] = 1
+    if not isinstance(value, (tuple, list)):
+        extents[0] = as_extent(value, name)
+    elif 1 <= len(value) <= 3:
+        for axis in range(len(value)):
+            extents[axis] = as_extent(value[axis], name)
+    else:
+        raise ValueError(f"{name} must have one to three extents, not {len(value)}")
+    return 0
+
+
+cdef inline int pack_pointer(
+    Operands* operands, const Parameter* parameter, object source, Value* value, int device, str name
+) except -1:
+    cdef Span span
+    if source is None:
+        value.words[0] = 0
+        return 0
+    take_operand(operands, source, &span, WRITABLE if parameter.written else READABLE, name)
+    if span.device != device and (span.device != HOST or not (type(source) is Array or is_pinned(&span))):
+        require_device(&span, device, name)
+    if parameter.dtype != OPAQUE:
+        if span.dtype != parameter.dtype:
+            raise TypeError(f"{name} must be an array of {dtype_name(parameter.dtype)}, not {dtype_name(span.dtype)}")
+        if <uintptr_t>span.ptr & (dtype_facts[<int>span.dtype].itemsize - 1):
+            raise ValueError(f"{name} is not aligned to its elements")
+    value.words[0] = <uintptr_t>span.ptr
+    return 0
+
+
+@cython.final
+cdef class Kernel(Handle):
+    """The function `name` in PTX or a CUBIN, with its argument types.
+
+    `signature` lists them, as in "float32, const float32*, float32*, int64". A pointer takes an array of
+    its dtype, on the device or pinned, or None; void* takes any dtype; only const takes a read-only one.
+    """
+
+    def __init__(self, code, str name, signature, device=0):
+        from accelrt.cuda import _image, _signature
+
+        parameters = _signature.parse(signature)
+        image = _image.checked(code)
+        if "\0" in name:
+            raise ValueError("name holds a NUL character")
+        cdef ContextState* context = primary_context(device)
+        cdef Device target = Device(context.device)
+        self.begin(&self.state.resource, CUDA_RUNTIME, NULL, NULL)
+        self.name, self.signature = name, signature
+        self.labels = tuple([f"argument {number} of {name}" for number in range(1, len(parameters) + 1)])
+        self.state.device, self.state.count = context.device, len(parameters)
+        for index, (dtype, pointer, const) in enumerate(parameters):
+            self.state.parameters[index] = Parameter(dtype_from(dtype) if dtype else OPAQUE, pointer, not const)
+        for axis, letter in enumerate("xyz"):
+            self.state.max_grid[axis] = target.attribute(f"max_grid_dim_{letter}")
+            self.state.max_block[axis] = target.attribute(f"max_block_dim_{letter}")
+        self.state.max_shared = target.attribute("max_shared_memory_per_block_optin")
+        keeper = handle_keeper(context, unload_module)
+        self.find(image, keeper)
+        self.compare_with_driver()
+        self.own((keeper,))
+
+    cdef int find(self, bytes image, object keeper) except -1:
+        cdef Memory module = keeper
+        cdef bytes encoded = self.name.encode()
+        cdef const char* name = encoded
+        cdef const char* code = image
+        cdef char[<int>LOG_BYTES + 1] log
+        cdef Status status
+        log[0] = log[<int>LOG_BYTES] = 0
+        with nogil:
+            status = bind(module.context)
+            if status >= 0:
+                status = unbind(
+                    status,
+                    load_module(<CUmodule*>&module.ptr, code, log)
+                    or vendor.cuModuleGetFunction(&self.state.handle, <CUmodule>module.ptr, name)
+                    or learn_limits(&self.state),
+                )
+        try:
+            check(status)
+        except CudaError as error:
+            detail = (<char*>log).decode("utf-8", "replace").strip() or error.detail
+            if error.code == CUDA_ERROR_NOT_FOUND and module.ptr != NULL:
+                detail = f"the code has no kernel {self.name!r}; declare it extern \"C\", or pass its lowered name"
+            raise CudaError(error.function, error.code, error.name, detail) from None
+        return 0
+
+    cdef int compare_with_driver(self) except -1:
+        cdef ContextState* context = primary_context(self.state.device)
+        cdef size_t index = 0, offset = 0, size = 0
+        cdef Status status
+        cdef Parameter* parameter
+        actual, declared = [], []
+        for index in range(<size_t>MAX_OPERANDS):
+            with nogil:
+                status = bind(context)
+                if status >= 0:
+                    status = unbind(status, vendor.cuFuncGetParamInfo(self.state.handle, index, &offset, &size))
+            if is_vendor_code(status, CUDA_ERROR_INVALID_VALUE):
+                break
+            try:
+                check(status)
+            except Unsupported:  # drivers before 12.4 cannot tell
+                return 0
+            actual.append(size)
+        for index in range(<size_t>self.state.count):
+            parameter = &self.state.parameters[index]
+            declared.append(sizeof(void*) if parameter.pointer else dtype_facts[<int>parameter.dtype].itemsize)
+        if actual != declared:
+            raise TypeError(
+                f"signature {self.signature!r} has arguments of {declared} bytes, but {self.name} takes {actual}"
+            )
+        return 0
+
+    cdef int pack(
+        self, Operands* operands, Launch* launch, object grid, object block, object shared, tuple arguments
+    ) except -1:
+        cdef KernelState* state = &self.state
+        cdef int index, device = (<Stream>operands.stream).state.context.device
+        add_holdings(operands, self.owned())
+        if device != state.device:
+            raise ValueError(f"stream is on device {device}, but the kernel is on device {state.device}")
+        if len(arguments) != state.count:
+            raise TypeError(f"{self.name} takes {state.count} arguments ({self.signature}), not {len(arguments)}")
+        read_extents(grid, launch.grid, "grid")
+        read_extents(block, launch.block, "block")
+        launch.shared = as_extent(shared, "shared_memory")
+        if not fits(state, launch.grid, launch.block, launch.shared):
+            raise ValueError(
+                f"grid {grid}, block {block} and shared_memory {shared} are outside the limits of {self.name}: "
+                f"grid 1 to {tuple(state.max_grid)}, block 1 to {tuple(state.max_block)} with "
+                f"{state.max_threads} threads in all, and {state.max_shared} bytes"
+            )
+        for index in range(state.count):
+            launch.addresses[index] = &launch.values[index]
+            if state.parameters[index].pointer:
+                pack_pointer(
+                    operands, &state.parameters[index], arguments[index], &launch.values[index], device,
+                    <str>self.labels[index],
+                )
+            else:
+                pack_scalar(
+                    arguments[index], state.parameters[index].dtype, &launch.values[index], <str>self.labels[index]
+                )
+        return 0
+
+    def launch(self, stream, grid, block, /, *arguments, shared_memory=0):
+        """Enqueue the kernel. `grid` and `block` are an int or a tuple; `shared_memory` is dynamic, in bytes."""
+        cdef Stream target = <Stream>stream if type(stream) is Stream else as_stream(stream, self.state.device)
+        cdef Launch launch
+        cdef Operands operands
+        cdef Status status
+        start_operands(&operands, target)
+        try:
+            self.pack(&operands, &launch, grid, block, shared_memory, arguments)
+            follow_producers(&operands)
+            with nogil:
+                status = kernel_launch(
+                    &self.state, &target.state, launch.grid, launch.block, launch.shared, launch.addresses
+                )
+            keep_operands(&operands, status)
+        finally:
+            drop_operands(&operands)
+
+    @property
+    def device(self):
+        """Its device's ordinal."""
+        return self.state.device
+
+    @property
+    def max_threads_per_block(self):
+        """The largest block that it can be launched with."""
+        return self.state.max_threads
+
+    @property
+    def max_shared_memory(self):
+        """The most dynamic shared memory that it can be launched with, in bytes."""
+        return self.state.max_shared
+
+    def __repr__(self):
+        return f"<accelrt.cuda.Kernel {self.name}({self.signature})>"

@@ -1,0 +1,9 @@
+from typing import final
+
+from accelrt._core.resource import Handle
+
+@final
+class Driver(Handle): ...
+
+def driver_open() -> None: ...
+def driver_close() -> None: ...

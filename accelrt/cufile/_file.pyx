@@ -1,0 +1,255 @@
+"""A file, and the route by which it reaches device memory."""
+
+cimport cython
+from cpython.object cimport PyObject
+from libc.errno cimport EINTR, errno
+from libc.string cimport memset
+from posix.unistd cimport close
+
+from accelrt._core cimport vendor
+from accelrt._core.arguments cimport as_count
+from accelrt._core.resource cimport HOST_RUNTIME, Resource, enter, leave, pass_gate
+from accelrt._core.signals cimport Watch
+from accelrt._core.span cimport READABLE, WRITABLE, Span
+from accelrt._core.status cimport NOT_WRITABLE, check, first_failure, keep_exception, refused, system_failure
+from accelrt._core.threads cimport atomic_load, atomic_store
+from accelrt.cuda._context cimport primary_context
+from accelrt.cuda._driver cimport ensure_init
+from accelrt.cuda._operand cimport settle, take
+from accelrt.cufile._batch cimport drop_spare_batch
+from accelrt.cufile._driver cimport Driver, open_driver
+from accelrt.cufile._requests cimport Requests, check_io, gather, requests_for
+from accelrt.cufile._state cimport BY_CUFILE, BY_POSIX, UNDECIDED, Transfer
+from accelrt.cufile._transfer cimport describe_transfer, file_transfer
+from accelrt.raw cimport CU_FILE_HANDLE_TYPE_OPAQUE_FD, CUfileDescr_t
+
+import os
+
+from accelrt._core.loader import loaded
+from accelrt._core.setup_lock import setup_lock
+from accelrt.cufile import _host, _open
+from accelrt.errors import LibraryUnavailable, Unsupported, VendorError
+
+
+cdef Status close_descriptor(int descriptor) noexcept nogil:
+    if descriptor < 0 or close(descriptor) == 0 or errno == EINTR:
+        return 0
+    return system_failure(errno)
+
+
+cdef Status destroy_file(Resource* resource) noexcept nogil:
+    cdef FileState* file = <FileState*>resource
+    cdef Status status = 0
+    if file.driver != NULL and pass_gate(file.driver.gate) == 0:
+        status = drop_spare_batch(file)
+        status = leave(file.driver, first_failure(status, vendor.cuFileHandleDeregister(file.handle)))
+    status = first_failure(status, close_descriptor(file.direct_descriptor))
+    return first_failure(status, close_descriptor(file.descriptor))
+
+
+cdef inline int main_descriptor(const FileState* file) noexcept nogil:
+    return file.descriptor if file.direct_descriptor < 0 else file.direct_descriptor
+
+
+cdef Status prepare_late(PyObject* file, int device) noexcept nogil:
+    with gil:
+        try:
+            return (<File>file).prepare(device)
+        except BaseException as error:
+            return keep_exception(error)
+
+
+cdef str how_cufile_serves():
+    if loaded["cufile"].simulated:
+        return "the simulator's cuFile serves this file; GPUDirect Storage is not active"
+    if _host.nvidia_fs_loaded():
+        return "cuFile serves this file, and the nvidia-fs module is loaded: GPUDirect Storage looks active"
+    return (
+        "cuFile serves this file, but the nvidia-fs module is not loaded: GPUDirect Storage looks inactive, "
+        "and cuFile copies through the host unless it has a PCI peer-to-peer route"
+    )
+
+
+@cython.final
+cdef class File(Handle):
+    """A file that is read and written at offsets, into and out of any host or device array. Threads may share it.
+
+    `mode` is "r", "r+", "w" or "w+" (which truncate), or "a+" (which creates and keeps).
+    `backend` "auto" moves host memory with system calls, and device memory with cuFile where it works;
+    "cufile" sends everything through cuFile or raises; "posix" never uses it.
+    `device` prepares for that device now, and not at the first transfer. `direct` bypasses the page cache.
+    """
+
+    def __init__(self, path, str mode="r", str backend="auto", device=None, *, bint direct=False):
+        plain = _open.plain_mode(mode)
+        if backend not in ("auto", "cufile", "posix"):
+            raise ValueError(f"backend must be auto, cufile or posix, not {backend!r}")
+        path = os.fspath(path)
+        self.begin(&self.state.resource, HOST_RUNTIME, NULL, destroy_file)
+        self.path, self.mode, self.backend = path, mode, backend
+        self.state.descriptor = self.state.direct_descriptor = -1
+        self.state.readable, self.state.writable = plain != "w", plain != "r"
+        self.state.prepare, self.state.owner = prepare_late, <PyObject*>self
+        try:
+            # Whatever can fail without the file does so before one is created.
+            if device is not None:
+                primary_context(device)
+            if backend == "cufile":
+                open_driver(True)
+            self.state.descriptor = _open.open_descriptor(path, _open.MODES[plain])
+            if direct:
+                self.state.direct_descriptor = _open.open_direct(path, _open.MODES[plain], self.state.descriptor)
+            if device is not None or backend == "cufile":
+                self.choose_route()
+            if plain.startswith("w"):
+                _open.empty_if_regular(self.state.descriptor)
+        except BaseException:
+            self.shut()
+            raise
+        self.state.cufile_only = backend == "cufile"
+
+    cdef int prepare(self, object device) except -1:
+        primary_context(device)
+        return self.choose_route()
+
+    cdef int choose_route(self) except -1:
+        """The caller has entered the file, or is its constructor."""
+        cdef int route = BY_POSIX
+        with setup_lock():
+            if atomic_load(&self.state.route) != UNDECIDED:
+                return 0
+            self.reason = "backend='posix' was asked for"
+            if self.backend != "posix":
+                try:
+                    if self.backend == "auto":
+                        ensure_init()
+                    self.register()
+                    route, self.reason = BY_CUFILE, how_cufile_serves()
+                except (LibraryUnavailable, Unsupported, VendorError) as error:
+                    if self.backend == "cufile":
+                        raise
+                    self.reason = " ".join(str(error).split())
+            if route == BY_POSIX:
+                self.reason = f"GPUDirect Storage is not active, and pinned buffers are used: {self.reason}"
+            atomic_store(&self.state.route, route)
+        return 0
+
+    cdef int register(self) except -1:
+        cdef Driver driver = open_driver(False)
+        cdef CUfileDescr_t description
+        cdef Status status
+        memset(&description, 0, sizeof(description))
+        description.type, description.handle.fd = CU_FILE_HANDLE_TYPE_OPAQUE_FD, main_descriptor(&self.state)
+        with nogil:
+            status = enter(&driver.state.resource)
+            if status == 0:
+                status = vendor.cuFileHandleRegister(&self.state.handle, &description)
+                if status < 0:
+                    leave(&driver.state.resource, 0)
+        check(status)
+        self.state.driver = &driver.state.resource
+        return self.own((driver,))
+
+    cdef Status transfer(
+        self, object buf, object offset, object size, object buf_offset, object stream, bint write
+    ) except -1:
+        cdef Span span
+        cdef Transfer transfer
+        cdef Watch watch = Watch(0)
+        cdef Status status
+        owner = take(buf, &span, READABLE if write else WRITABLE, "buf")
+        describe_transfer(&transfer, &span, offset, size, buf_offset, write)
+        settle(owner, &span, stream)
+        with nogil:
+            status = file_transfer(&self.state, &transfer, &watch)
+        return status if status >= 0 else check_io(self, status)
+
+    def read(self, buf, offset=0, *, size=None, buf_offset=0, stream=None):
+        """Fill `buf` from `offset` in the file, and return the byte count, which is short only at the end of the file.
+
+        `size` and `buf_offset`, in bytes, choose a part of `buf`. It first waits for `stream`; by default, for the
+        one on which `buf` was last used.
+        """
+        return self.transfer(buf, offset, size, buf_offset, stream, False)
+
+    def write(self, buf, offset=0, *, size=None, buf_offset=0, stream=None):
+        """Write all of `buf` at `offset`, or raise. It takes what read() takes, and returns the byte count."""
+        return self.transfer(buf, offset, size, buf_offset, stream, True)
+
+    def read_many(self, requests, *, stream=None):
+        """Read each (buf, offset), in no set order, and return the counts. It raises only once all have settled.
+
+        A request may go on with size and buf_offset.
+        """
+        return gather(self, &self.state, requests, stream, False).run()
+
+    def write_many(self, requests, *, stream=None):
+        """Write each (buf, offset), as read_many reads them."""
+        return gather(self, &self.state, requests, stream, True).run()
+
+    cdef object submit(self, object buf, object offset, object size, object buf_offset, object stream, bint write):
+        cdef Requests requests = requests_for(self, &self.state, 1)
+        requests.add(buf, offset, size, buf_offset, stream, write)
+        return requests.submit(True)
+
+    def submit_read(self, buf, offset=0, *, size=None, buf_offset=0, stream=None):
+        """Start read(), and return a concurrent.futures.Future. It holds `buf`, and finishes even after close()."""
+        return self.submit(buf, offset, size, buf_offset, stream, False)
+
+    def submit_write(self, buf, offset=0, *, size=None, buf_offset=0, stream=None):
+        """Start write(), and return a Future. Leave `buf` unchanged until it is done."""
+        return self.submit(buf, offset, size, buf_offset, stream, True)
+
+    def submit_read_many(self, requests, *, stream=None):
+        """Start read_many(), and return a Future."""
+        return gather(self, &self.state, requests, stream, False).submit(False)
+
+    def submit_write_many(self, requests, *, stream=None):
+        """Start write_many(), and return a Future."""
+        return gather(self, &self.state, requests, stream, True).submit(False)
+
+    cdef object with_descriptor(self, object function, tuple arguments):
+        cdef Status status
+        check(enter(&self.state.resource))
+        try:
+            result = function(self.state.descriptor, *arguments)
+        finally:
+            with nogil:
+                status = leave(&self.state.resource, 0)
+        check_io(self, status)
+        return result
+
+    @property
+    def size(self):
+        """Its length in bytes, now."""
+        return self.with_descriptor(_open.size_of, ())
+
+    def sync(self):
+        """Wait until what was written is on the storage."""
+        self.with_descriptor(os.fsync, ())
+
+    def truncate(self, size):
+        """Cut or extend it to `size` bytes."""
+        self.require_open()
+        if not self.state.writable:
+            check(refused(NOT_WRITABLE))
+        self.with_descriptor(os.ftruncate, (as_count(size, "size"),))
+
+    def fileno(self):
+        """Its descriptor, which has O_DIRECT if that was asked for."""
+        self.require_open()
+        return main_descriptor(&self.state)
+
+    @property
+    def route(self):
+        """How it reaches device memory: "cufile" or "posix". Asking decides that, and may initialise CUDA."""
+        self.with_descriptor(lambda descriptor: self.choose_route(), ())
+        return "cufile" if self.state.route == BY_CUFILE else "posix"
+
+    @property
+    def route_reason(self):
+        """Why it takes that route, and whether GPUDirect Storage looks active."""
+        return self.route and self.reason
+
+    def __repr__(self):
+        return f"<accelrt.cufile.File {self.path!r}, {'closed' if self.closed else repr(self.mode)}>"

@@ -1,0 +1,60 @@
+"""Open the descriptors of a File."""
+
+import errno
+import os
+import stat
+
+# Truncation waits until the file is known to be usable, and O_APPEND would ignore offsets.
+MODES = {
+    "r": os.O_RDONLY,
+    "r+": os.O_RDWR,
+    "w": os.O_WRONLY | os.O_CREAT,
+    "w+": os.O_RDWR | os.O_CREAT,
+    "a+": os.O_RDWR | os.O_CREAT,
+}
+
+
+def plain_mode(mode: str) -> str:
+    plain = mode.replace("b", "", 1)
+    if plain not in MODES:
+        raise ValueError(f"mode must be one of {', '.join(MODES)}, not {mode!r}")
+    return plain
+
+
+def open_descriptor(path: str | bytes, flags: int) -> int:
+    descriptor = os.open(path, flags | os.O_NONBLOCK | os.O_NOCTTY, 0o666)  # or a FIFO would wait for its other end
+    try:
+        kind = os.fstat(descriptor).st_mode
+        if stat.S_ISDIR(kind):
+            raise OSError(errno.EISDIR, os.strerror(errno.EISDIR), path)
+        if stat.S_ISFIFO(kind):
+            raise OSError(errno.ESPIPE, "a pipe has no offsets", path)
+        os.set_blocking(descriptor, True)
+    except BaseException:
+        os.close(descriptor)
+        raise
+    return descriptor
+
+
+def open_direct(path: str | bytes, flags: int, beside: int) -> int:
+    """A second descriptor of the file `beside`, with O_DIRECT."""
+    try:
+        descriptor = open_descriptor(path, flags & ~os.O_CREAT | os.O_DIRECT)
+    except OSError as error:
+        if error.errno != errno.EINVAL:
+            raise
+        raise OSError(errno.EINVAL, "its file system refuses O_DIRECT: leave out direct=True", path) from None
+    if not os.path.sameopenfile(descriptor, beside):
+        os.close(descriptor)
+        raise OSError(errno.ESTALE, "the file was replaced while it was being opened", path)
+    return descriptor
+
+
+def empty_if_regular(descriptor: int) -> None:
+    if stat.S_ISREG(os.fstat(descriptor).st_mode):
+        os.ftruncate(descriptor, 0)
+
+
+def size_of(descriptor: int) -> int:
+    facts = os.fstat(descriptor)
+    return os.lseek(descriptor, 0, os.SEEK_END) if stat.S_ISBLK(facts.st_mode) else facts.st_size

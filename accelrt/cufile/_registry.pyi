@@ -1,0 +1,13 @@
+from typing import final
+
+from accelrt._core.resource import Handle
+
+@final
+class Registration(Handle):
+    def __init__(self) -> None: ...
+    @property
+    def active(self) -> bool: ...
+    @property
+    def reason(self) -> str | None: ...
+
+def register(array: object) -> Registration: ...

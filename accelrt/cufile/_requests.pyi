@@ -1,0 +1,6 @@
+from typing import final
+
+@final
+class Requests:
+    def run(self) -> list[int]: ...
+    def run_single(self) -> int: ...

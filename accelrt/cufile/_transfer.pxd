@@ -1,0 +1,14 @@
+from libc.stdint cimport int64_t
+
+from accelrt._core.signals cimport Watch
+from accelrt._core.span cimport Span
+from accelrt._core.status cimport Status
+from accelrt.cufile._state cimport FileState, Transfer
+
+
+cdef int describe_transfer(
+    Transfer* transfer, const Span* span, object offset, object size, object buf_offset, bint write
+) except -1
+cdef Status admit(FileState* file, const Transfer* transfer) noexcept nogil
+cdef Status file_transfer(FileState* file, Transfer* transfer, Watch* watch) noexcept nogil
+cdef Status transfer_all(FileState* file, Transfer* items, int64_t count, Watch* watch) noexcept nogil
