@@ -1,0 +1,14 @@
+from collections.abc import Mapping
+from typing import final
+
+from accelrt._core.resource import Handle
+from accelrt.neuron._tensor import Tensor
+
+@final
+class Call(Handle):
+    def __init__(self) -> None: ...
+    @property
+    def inputs(self) -> Mapping[str, Tensor]: ...
+    @property
+    def outputs(self) -> Mapping[str, Tensor]: ...
+    def execute(self) -> None: ...

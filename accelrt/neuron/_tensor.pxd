@@ -1,0 +1,37 @@
+cimport cython
+from libc.stdint cimport int64_t
+
+from accelrt._core.dtypes cimport DType
+from accelrt._core.resource cimport Handle, Resource
+from accelrt._core.span cimport Span
+from accelrt._core.status cimport Status
+from accelrt.neuron._runtime cimport Runtime
+from accelrt.raw cimport nrt_tensor_t
+
+cdef struct TensorState:
+    Resource resource
+    nrt_tensor_t* handle
+    int64_t nbytes
+
+
+@cython.final
+cdef class Tensor(Handle):
+    cdef TensorState state
+    cdef Runtime runtime
+    cdef readonly tuple shape
+    cdef readonly int core
+    cdef DType element
+    cdef object storage  # the same object for a tensor and its slices
+    cdef int64_t start   # where in that storage it begins
+
+    cdef Tensor part(self, int64_t offset, tuple shape, DType dtype)
+    cdef bint has_shape_of(self, const Span* span) except -1
+    cdef int64_t place(self, const Span* span, object offset, str name) except -1
+    cdef bint overlaps(self, int64_t offset, int64_t size, Tensor other, int64_t other_offset, int64_t other_size) noexcept
+
+
+cdef Status tensor_read(TensorState* tensor, void* target, int64_t offset, int64_t size) noexcept nogil
+cdef Status tensor_write(TensorState* tensor, const void* source, int64_t offset, int64_t size) noexcept nogil
+cdef Status tensor_copy(
+    TensorState* target, int64_t offset, TensorState* source, int64_t source_offset, int64_t size
+) noexcept nogil
