@@ -1,0 +1,40 @@
+cimport cython
+
+from accelrt.cuda._operand cimport Operands
+from accelrt.cudnn._operation cimport DnnHandle, Operation, OperationState, Run
+from accelrt.raw cimport (
+    cudnnActivationDescriptor_t,
+    cudnnActivationMode_t,
+    cudnnConvolutionDescriptor_t,
+    cudnnConvolutionFwdAlgo_t,
+    cudnnFilterDescriptor_t,
+    cudnnTensorDescriptor_t,
+)
+
+cdef struct ConvState:
+    OperationState common
+    cudnnTensorDescriptor_t x_tensor
+    cudnnTensorDescriptor_t out_tensor
+    cudnnTensorDescriptor_t bias_tensor
+    cudnnFilterDescriptor_t filter
+    cudnnConvolutionDescriptor_t convolution
+    cudnnActivationDescriptor_t activation
+    cudnnActivationMode_t activation_mode
+    cudnnConvolutionFwdAlgo_t algorithm
+    void* weight
+    void* bias
+    void* workspace
+    size_t workspace_bytes
+    bint fused
+
+
+@cython.final
+cdef class Conv2d(Operation):
+    cdef ConvState state
+
+    cdef int take(self, Operands* operands, Run* run, object x, object out, object residual) except -1
+
+
+cdef Conv2d prepare_conv(
+    DnnHandle dnn, x_shape, weight, bias, tuple stride, tuple padding, tuple dilation, groups, activation, math
+)

@@ -1,0 +1,86 @@
+"""A cuDNN handle, from which operations are prepared."""
+
+cimport cython
+
+from accelrt._core cimport vendor
+from accelrt._core.lock cimport lock_init
+from accelrt._core.precision cimport FP32
+from accelrt._core.resource cimport CUDA_RUNTIME, Resource
+from accelrt._core.status cimport Status, check
+from accelrt.cuda._dispose cimport Release, dispose
+from accelrt.cuda._section cimport Section, section_enter, section_leave
+from accelrt.cuda._stream cimport Stream, as_stream
+from accelrt.cudnn._conv cimport prepare_conv
+from accelrt.cudnn._operation cimport DnnHandle, DnnState, as_pair
+from accelrt.cudnn._pool cimport prepare_pool
+from accelrt.cudnn._rnn cimport prepare_rnn
+
+from accelrt._core.loader import load
+
+
+cdef Status destroy_dnn(Resource* resource) noexcept nogil:
+    cdef DnnState* dnn = <DnnState*>resource
+    return dispose(dnn.section.stream.context, <Release>vendor.cudnnDestroy, dnn.handle)
+
+
+@cython.final
+cdef class Dnn(DnnHandle):
+    """A cuDNN handle that enqueues on one stream. Threads may share it, and its operations.
+
+    Each method prepares an operation for one shape: it chooses the algorithm and allocates the workspace.
+    """
+
+    def __init__(self, stream):
+        cdef Section* section = &self.state.section
+        cdef Status status
+        load("cudnn")
+        cdef Stream bound_to = as_stream(stream, 0)
+        bound_to.refuse_preparing("a Dnn")
+        self.begin(&section.resource, CUDA_RUNTIME, &bound_to.state.resource, destroy_dnn)
+        self.stream, section.stream = bound_to, &bound_to.state
+        lock_init(&section.lock)
+        with nogil:
+            status = section_enter(section) or section_leave(
+                section,
+                vendor.cudnnCreate(&self.state.handle)
+                or vendor.cudnnSetStream(self.state.handle, section.stream.handle),
+            )
+        check(status)
+
+    cdef int may_prepare(self) except -1:
+        self.require_open()
+        return self.stream.refuse_preparing("a cuDNN operation")
+
+    def conv2d(
+        self, x_shape, weight, bias=None, stride=1, padding=0, dilation=1, groups=1, activation=None, *, math=FP32
+    ):
+        """Prepare a convolution as torch.nn.functional.conv2d does it, on inputs of shape (N, C, H, W).
+
+        `activation` is None, "relu", "sigmoid" or "tanh". The dtype is that of `weight`. A weight or bias on the
+        device is used in place, and one on the host is copied.
+        """
+        self.may_prepare()
+        return prepare_conv(
+            self, x_shape, weight, bias, as_pair(stride, 1, "stride"), as_pair(padding, 0, "padding"),
+            as_pair(dilation, 1, "dilation"), groups, activation, math,
+        )
+
+    def pool2d(self, mode, x_shape, window, stride=None, padding=0, *, dtype="float32", math=FP32):
+        """Prepare a pooling: "max", "average" or "average_exclude_padding". `stride` is the window by default."""
+        self.may_prepare()
+        return prepare_pool(
+            self, mode, x_shape, as_pair(window, 1, "window"),
+            as_pair(window if stride is None else stride, 1, "stride"), as_pair(padding, 0, "padding"), dtype, math,
+        )
+
+    def rnn(
+        self, cell, x_shape, weights, layers=1, bint bidirectional=False, algorithm="standard",
+        *, bint batch_first=False, math=FP32,
+    ):
+        """Prepare an "lstm" or a "gru" on inputs of shape (steps, batch, features).
+
+        `weights` is the state_dict() of PyTorch's module, or any host or device arrays under its names or in its
+        order; they are copied. `algorithm` "persistent_dynamic" needs NVRTC and takes no short sequences.
+        """
+        self.may_prepare()
+        return prepare_rnn(self, cell, x_shape, weights, layers, bidirectional, algorithm, batch_first, math)

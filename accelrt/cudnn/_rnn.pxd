@@ -1,0 +1,44 @@
+cimport cython
+from libc.stdint cimport int32_t
+
+from accelrt.cuda._operand cimport Operands
+from accelrt.cudnn._operation cimport DnnHandle, Operation, OperationState, Run, Shape
+from accelrt.raw cimport (
+    cudnnRNNDataDescriptor_t,
+    cudnnRNNDataLayout_t,
+    cudnnRNNDescriptor_t,
+    cudnnTensorDescriptor_t,
+)
+
+cdef struct RnnState:
+    OperationState common
+    cudnnRNNDescriptor_t rnn
+    cudnnRNNDataDescriptor_t x_data
+    cudnnRNNDataDescriptor_t out_data
+    cudnnTensorDescriptor_t state_tensor
+    cudnnRNNDataLayout_t layout
+    Shape state_shape
+    int steps
+    int batch
+    bint has_cell_state
+    bint persistent
+    const int32_t* full_lengths
+    int32_t* device_lengths
+    void* weights
+    size_t weights_bytes
+    void* workspace
+    size_t workspace_bytes
+
+
+@cython.final
+cdef class Rnn(Operation):
+    cdef RnnState state
+    cdef bytearray full_lengths
+
+    cdef object take(self, Operands* operands, Run* run, x, out, lengths, state, state_out)
+    cdef int take_state(self, Operands* operands, void** pointers, object arrays, int wanted, str name) except -1
+
+
+cdef Rnn prepare_rnn(
+    DnnHandle dnn, cell, x_shape, weights, layers, bint bidirectional, algorithm, bint batch_first, math
+)

@@ -1,0 +1,92 @@
+"""NVRTC: compile CUDA C++ at run time. It needs no GPU."""
+
+import os
+from collections.abc import Iterable, Mapping
+
+from accelrt._core.loader import load as _load
+from accelrt.errors import CompileError
+from accelrt.nvrtc import _compiler
+
+__all__ = ["CompileError", "Program", "compile", "error_string", "supported_archs", "version"]
+
+
+class Program:
+    """What a compile made: `ptx`, `cubin` and `ltoir` as bytes, each empty if it was not made, and the `log`."""
+
+    def __init__(self, ptx: bytes, cubin: bytes, ltoir: bytes, log: str, lowered: dict[str, str]) -> None:
+        self.ptx = ptx
+        self.cubin = cubin
+        self.ltoir = ltoir
+        self.log = log
+        self._lowered = lowered
+
+    def lowered_name(self, expression: str) -> str:
+        """The mangled name of one of the `name_expressions` that it was compiled with."""
+        if expression not in self._lowered:
+            raise ValueError(f"expression {expression!r} is not among the name_expressions {list(self._lowered)}")
+        return self._lowered[expression]
+
+
+def version() -> tuple[int, ...]:
+    """NVRTC's (major, minor)."""
+    return _load("nvrtc").version
+
+
+def supported_archs() -> list[int]:
+    """The architectures that it compiles for, such as 90 for "sm_90"."""
+    _load("nvrtc")
+    return _compiler.supported_archs()
+
+
+def error_string(code: int) -> str:
+    """NVRTC's own name for a status code."""
+    _load("nvrtc")
+    return _compiler.error_string(code)
+
+
+def _encoded(text: object, name: str) -> bytes:
+    if not isinstance(text, str):
+        raise TypeError(f"{name} must be text, not {type(text).__name__}")
+    if "\0" in text:
+        raise ValueError(f"{name} holds a NUL character")
+    return text.removeprefix("\ufeff").encode("utf-8", "surrogateescape")
+
+
+def _each_encoded(texts: Iterable[str], name: str) -> list[bytes]:
+    if isinstance(texts, str):
+        raise TypeError(f"{name} must be a list of strings, not one string")
+    return [_encoded(text, f"each of {name}") for text in texts]
+
+
+def compile(
+    source: str,
+    arch: str | int | tuple[int, int] | None = None,
+    name_expressions: Iterable[str] = (),
+    *,
+    options: Iterable[str] = (),
+    headers: Mapping[str, str] | None = None,
+    include_dirs: Iterable[str | os.PathLike[str]] = (),
+    name: str = "program.cu",
+) -> Program:
+    """Compile `source`, or raise CompileError with the log.
+
+    `arch` "sm_90", 90 or a compute capability (9, 0) gives a CUBIN and PTX; "compute_90", or none, gives PTX
+    alone; the option "-dlto" gives LTO IR. `headers` maps the names in #include lines to their text.
+    """
+    if isinstance(arch, tuple):
+        arch = arch[0] * 10 + arch[1]
+    if isinstance(include_dirs, str):
+        raise TypeError("include_dirs must be a list of folders, not one string")
+    flags = [f"--include-path={os.fspath(folder)}" for folder in include_dirs]
+    if arch is not None:
+        flags.append(f"--gpu-architecture={f'sm_{arch}' if isinstance(arch, int) else arch}")
+    arguments = (
+        _encoded(source, "source"),
+        _encoded(name, "name"),
+        _each_encoded(flags, "arch and include_dirs") + _each_encoded(options, "options"),
+        _each_encoded((headers or {}).keys(), "headers"),
+        _each_encoded((headers or {}).values(), "headers"),
+        _each_encoded(name_expressions, "name_expressions"),
+    )
+    _load("nvrtc")
+    return Program(*_compiler.run(*arguments))

@@ -1,0 +1,117 @@
+"""One compile, from making the program to destroying it. No handle outlives the call."""
+
+from accelrt._core cimport vendor
+from accelrt._core.resource cimport NVRTC_RUNTIME, gate_of, pass_gate
+from accelrt._core.status cimport Status, check, exception_for
+from accelrt._core.threads cimport atomic_add, atomic_sub
+from accelrt.raw cimport nvrtcProgram, nvrtcResult
+
+from accelrt.errors import CompileError
+
+ctypedef Status (*Measure)(nvrtcProgram, size_t*) noexcept nogil
+ctypedef Status (*Fetch)(nvrtcProgram, char*) noexcept nogil
+
+
+def supported_archs():
+    cdef int count = 0
+    cdef Status status
+    with nogil:
+        status = vendor.nvrtcGetNumSupportedArchs(&count)
+    check(status)
+    cdef bytearray room = bytearray(count * sizeof(int))
+    cdef int* architectures = <int*><char*>room
+    with nogil:
+        status = vendor.nvrtcGetSupportedArchs(architectures)
+    check(status)
+    return [architectures[index] for index in range(count)]
+
+
+def error_string(int code):
+    cdef const char* text
+    with nogil:
+        text = vendor.nvrtcGetErrorString(<nvrtcResult>code)
+    return text.decode() if text != NULL else ""
+
+
+cdef bytearray addresses_of(list texts):
+    cdef bytearray table = bytearray(len(texts) * sizeof(char*))
+    for index, text in enumerate(texts):
+        (<const char**><char*>table)[index] = <bytes>text
+    return table
+
+
+cdef bytes output(nvrtcProgram program, Measure measure, Fetch fetch):
+    cdef size_t size = 0
+    cdef Status status
+    with nogil:
+        status = measure(program, &size)
+    check(status)
+    cdef bytearray room = bytearray(size)
+    cdef char* target = room
+    if size:
+        with nogil:
+            status = fetch(program, target)
+    check(status)
+    return bytes(room)
+
+
+cdef dict compile_program(nvrtcProgram program, list options, list expressions):
+    """Returns the lowered names."""
+    cdef bytearray option_table = addresses_of(options)
+    cdef const char** flags = <const char**><char*>option_table
+    cdef int count = len(options)
+    cdef const char* text
+    cdef const char* lowered = NULL
+    cdef Status status
+    for text in expressions:
+        with nogil:
+            status = vendor.nvrtcAddNameExpression(program, text)
+        check(status)
+    with nogil:
+        status = vendor.nvrtcCompileProgram(program, count, flags)
+    if status < 0:
+        error = exception_for(status)
+        raise CompileError(error.function, error.code, error.name, log_of(program))
+    names = {}
+    for text in expressions:
+        with nogil:
+            status = vendor.nvrtcGetLoweredName(program, text, &lowered)
+        check(status)
+        names[text.decode("utf-8", "surrogateescape")] = lowered.decode()
+    return names
+
+
+cdef str log_of(nvrtcProgram program):
+    log = output(program, vendor.nvrtcGetProgramLogSize, vendor.nvrtcGetProgramLog)
+    return log.rstrip(b"\0").decode("utf-8", "replace").strip()
+
+
+def run(bytes source, bytes name, list options, list header_names, list headers, list expressions):
+    cdef bytearray name_table = addresses_of(header_names), header_table = addresses_of(headers)
+    cdef const char** names = <const char**><char*>name_table
+    cdef const char** texts = <const char**><char*>header_table
+    cdef const char* code = source
+    cdef const char* title = name
+    cdef int count = len(headers)
+    cdef nvrtcProgram program = NULL
+    cdef Status status
+    check(pass_gate(gate_of(NVRTC_RUNTIME)))
+    # NVRTC has no device state, so a forked child is barred only if the fork caught it holding its locks.
+    atomic_add(&gate_of(NVRTC_RUNTIME).initialised, 1)
+    try:
+        with nogil:
+            status = vendor.nvrtcCreateProgram(&program, code, title, count, texts, names)
+        check(status)
+        lowered = compile_program(program, options, expressions)
+        return (
+            output(program, vendor.nvrtcGetPTXSize, vendor.nvrtcGetPTX).rstrip(b"\0"),
+            output(program, vendor.nvrtcGetCUBINSize, vendor.nvrtcGetCUBIN),
+            output(program, vendor.nvrtcGetLTOIRSize, vendor.nvrtcGetLTOIR),
+            log_of(program),
+            lowered,
+        )
+    finally:
+        with nogil:
+            if program != NULL:
+                vendor.nvrtcDestroyProgram(&program)
+        atomic_sub(&gate_of(NVRTC_RUNTIME).initialised, 1)
