@@ -1,0 +1,5 @@
+"""Plans: record steps once, and run them many times in native code."""
+
+from accelrt.plan._plan import Plan
+
+__all__ = ["Plan"]

@@ -1,0 +1,134 @@
+"""The steps of a plan that compute."""
+
+cimport cython
+
+from accelrt._core.precision cimport as_math
+from accelrt._core.resource cimport is_open, pass_gate
+from accelrt._core.status cimport CLOSED, Status, refused
+from accelrt.cublas._blas cimport blas_gemm, take_gemm
+from accelrt.cublas._gemm cimport Gemm
+from accelrt.cuda._graph cimport graph_launch
+from accelrt.cuda._kernel cimport Launch, kernel_launch
+from accelrt.cuda._operand cimport Operands, drop_operands, start_operands
+from accelrt.cudnn._conv cimport Conv2d
+from accelrt.cudnn._operation cimport Run, operation_run
+from accelrt.cudnn._rnn cimport Rnn
+from accelrt.neuron._call cimport CallState, execute_entered
+from accelrt.plan._step cimport Progress
+
+
+@cython.final
+@cython.internal
+cdef class GemmStep(Step):
+    cdef Blas blas
+    cdef Gemm gemm
+
+    cdef Status run(self, Progress* progress) noexcept nogil:
+        return blas_gemm(&self.blas.state, &self.gemm)
+
+
+cdef Step gemm_step(Blas blas, a, b, out, double alpha, double beta, bint transpose_a, bint transpose_b, math):
+    cdef GemmStep step = GemmStep.__new__(GemmStep)
+    cdef Operands operands
+    blas.require_open()
+    step.label, step.blas = "gemm", blas
+    step.gemm.alpha, step.gemm.beta, step.gemm.math = alpha, beta, as_math(math)
+    start_operands(&operands, blas.stream)
+    try:
+        take_gemm(&operands, &step.gemm, a, b, out, transpose_a, transpose_b)
+        step.adopt(&operands)
+    finally:
+        drop_operands(&operands)
+    return step
+
+
+@cython.final
+@cython.internal
+cdef class DnnStep(Step):
+    cdef Operation operation
+    cdef Run arrays
+    cdef object lengths
+
+    cdef Status run(self, Progress* progress) noexcept nogil:
+        return operation_run(self.operation.common, &self.arrays)
+
+
+cdef Step dnn_step(Operation operation, x, out, tuple options):
+    cdef DnnStep step = DnnStep.__new__(DnnStep)
+    cdef Operands operands
+    step.label, step.operation = type(operation).__name__.lower(), operation
+    start_operands(&operands, operation.stream())
+    try:
+        if type(operation) is Conv2d:
+            (<Conv2d>operation).take(&operands, &step.arrays, x, out, options[0])
+        elif type(operation) is Rnn:
+            step.lengths = (<Rnn>operation).take(&operands, &step.arrays, x, out, options[0], options[1], options[2])
+        else:
+            operation.take_ends(&operands, &step.arrays, x, out)
+        step.adopt(&operands)
+    finally:
+        drop_operands(&operands)
+    return step
+
+
+@cython.final
+@cython.internal
+cdef class KernelStep(Step):
+    cdef Kernel kernel
+    cdef Launch launch
+
+    cdef Status run(self, Progress* progress) noexcept nogil:
+        cdef Launch* launch = &self.launch
+        return kernel_launch(
+            &self.kernel.state, &self.stream.state, launch.grid, launch.block, launch.shared, launch.addresses
+        )
+
+
+cdef Step kernel_step(Kernel kernel, Stream stream, grid, block, shared_memory, tuple arguments):
+    cdef KernelStep step = KernelStep.__new__(KernelStep)
+    cdef Operands operands
+    step.label, step.kernel = f"launch of {kernel.name}", kernel
+    start_operands(&operands, stream)
+    try:
+        kernel.pack(&operands, &step.launch, grid, block, shared_memory, arguments)
+        step.adopt(&operands)
+    finally:
+        drop_operands(&operands)
+    return step
+
+
+@cython.final
+@cython.internal
+cdef class GraphStep(Step):
+    cdef Graph graph
+
+    cdef Status run(self, Progress* progress) noexcept nogil:
+        return graph_launch(&self.graph.state, &self.stream.state)
+
+
+cdef Step graph_step(Graph graph, Stream stream):
+    cdef GraphStep step = GraphStep.__new__(GraphStep)
+    step.label, step.graph, step.stream = "launch of a graph", graph, stream
+    for memory in graph.memories_for(stream):
+        step.add_memory(memory, True)  # a graph does not remember which of them it only reads
+    return step
+
+
+@cython.final
+@cython.internal
+cdef class ExecuteStep(Step):
+    cdef Call call
+
+    cdef Status run(self, Progress* progress) noexcept nogil:
+        cdef CallState* call = <CallState*>self.claim
+        return (pass_gate(self.claim.gate) or execute_entered(call)) if is_open(self.claim) else refused(CLOSED)
+
+    cdef object failure(self, Status status):
+        return self.call.failure(status)
+
+
+cdef Step execute_step(Call call):
+    cdef ExecuteStep step = ExecuteStep.__new__(ExecuteStep)
+    call.require_open()
+    step.label, step.call, step.claim = "execute", call, &call.state.resource
+    return step

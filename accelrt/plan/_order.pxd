@@ -1,0 +1,8 @@
+from accelrt.cuda._stream cimport Event, Stream
+from accelrt.plan._step cimport Step
+
+
+cdef Step record_step(Event event, Stream stream)
+cdef Step wait_step(Stream stream, Event event)
+cdef Step synchronize_step(object awaited)
+cdef list with_guards(list steps)

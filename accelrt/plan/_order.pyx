@@ -1,0 +1,115 @@
+"""The steps of a plan that order others: those that are asked for, and the guards that a plan adds itself."""
+
+cimport cython
+
+from accelrt._core.status cimport CAPTURING, Status, check, refused
+from accelrt.cuda._stream cimport as_stream, event_record, event_synchronize, stream_synchronize, stream_wait
+from accelrt.plan._step cimport Progress
+
+
+@cython.final
+@cython.internal
+cdef class RecordStep(Step):
+    cdef Event event
+
+    cdef Status run(self, Progress* progress) noexcept nogil:
+        return event_record(&self.event.state, &self.stream.state)
+
+    cdef int before_run(self) except -1:
+        return self.event.note_record(self.stream)
+
+
+cdef Step record_step(Event event, Stream stream):
+    cdef RecordStep step = RecordStep.__new__(RecordStep)
+    if event.device != stream.device:
+        raise ValueError(f"stream is on device {stream.device}, but the event is on device {event.device}")
+    step.label, step.event, step.stream = "record", event, stream
+    return step
+
+
+@cython.final
+@cython.internal
+cdef class WaitStep(Step):
+    cdef Event event
+
+    cdef Status run(self, Progress* progress) noexcept nogil:
+        return stream_wait(&self.stream.state, &self.event.state)
+
+    cdef int before_run(self) except -1:
+        return self.stream.note_wait(self.event)
+
+
+cdef Step wait_step(Stream stream, Event event):
+    cdef WaitStep step = WaitStep.__new__(WaitStep)
+    event.require_open()
+    step.label, step.event, step.stream = "wait", event, stream
+    return step
+
+
+@cython.final
+@cython.internal
+cdef class SynchronizeStep(Step):
+    cdef Event event
+    cdef Stream awaited  # for a guard, the stream that records the event
+
+    cdef Status run(self, Progress* progress) noexcept nogil:
+        if self.event is not None:
+            return event_synchronize(&self.event.state)
+        return stream_synchronize(&self.awaited.state)
+
+    cdef bint needs_ordering(self) except -1:
+        return self.event is not None
+
+    cdef int before_run(self) except -1:
+        if self.awaited is not None and self.awaited.is_capturing():
+            check(refused(CAPTURING))
+        return self.event.refuse_captured()
+
+
+cdef Step synchronize_step(object awaited):
+    cdef SynchronizeStep step = SynchronizeStep.__new__(SynchronizeStep)
+    step.label = "synchronize"
+    if type(awaited) is Event:
+        step.event = awaited
+        step.event.require_open()
+    else:
+        step.awaited = as_stream(awaited, 0)
+    return step
+
+
+cdef Step standing_for(Step guard, Step step):
+    guard.number, guard.label = step.number, step.label
+    return guard
+
+
+cdef list hazards_of(Step step, list enqueued):
+    """On each stream, the last step before this one that it conflicts with. The one before the first is the last."""
+    cdef Step other
+    cdef dict latest = {}
+    for other in enqueued:
+        if step.conflicts_with(other):
+            earlier = latest.get(other.stream)
+            if earlier is None or other.number < step.number or (<Step>earlier).number > step.number:
+                latest[other.stream] = other
+    return list(latest.values())
+
+
+cdef list with_guards(list steps):
+    """Make each blocking step wait for the enqueued work on its own arrays, and for no other: the rest overlaps it."""
+    cdef Step step, hazard
+    cdef SynchronizeStep guard
+    cdef list enqueued = [step for step in steps if step.stream is not None and step.accesses], guarded = []
+    hazards = [hazards_of(step, enqueued) if step.stream is None else [] for step in steps]
+    for found in hazards:
+        for hazard in found:
+            if hazard.done is None:
+                hazard.done = Event(hazard.stream.device)
+    for step, found in zip(steps, hazards):
+        for hazard in found:
+            guard = synchronize_step(hazard.done)
+            guard.awaited = hazard.stream
+            guarded.append(standing_for(guard, step))
+        guarded.append(step)
+        if step.done is not None:
+            guarded.append(standing_for(record_step(step.done, step.stream), step))
+    return guarded

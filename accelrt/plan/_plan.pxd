@@ -1,0 +1,28 @@
+cimport cython
+from cpython.object cimport PyObject
+from libc.stdint cimport int64_t
+
+from accelrt._core.resource cimport Handle, Resource
+from accelrt._core.status cimport Status
+from accelrt.plan._loop cimport Loop
+from accelrt.plan._step cimport Step
+
+cdef struct PlanState:
+    Resource resource
+    Loop loop
+    bint arranged  # the loop has every step
+    PyObject* owner
+
+
+@cython.final
+cdef class Plan(Handle):
+    cdef PlanState state
+    cdef readonly object stopped_at
+
+    cdef int add(self, Step step) except -1
+    cdef int arrange(self) except -1
+    cdef int release(self) except -1
+    cdef Status run_entered(self, int64_t times, int64_t start) except -1
+
+
+cdef Status plan_run(PlanState* plan, int64_t times, int64_t start) noexcept nogil

@@ -1,0 +1,83 @@
+from collections.abc import Iterable
+from typing import final
+
+from accelrt._core.precision import Math
+from accelrt._core.resource import Handle
+from accelrt.cublas import Blas
+from accelrt.cuda import Event, Graph, Kernel
+from accelrt.cudnn import Conv2d, Pool2d, Rnn
+from accelrt.cufile import File
+from accelrt.neuron import Call
+
+@final
+class Plan(Handle):
+    def __init__(self) -> None: ...
+    def read(
+        self,
+        file: File,
+        buf: object,
+        offset: int = 0,
+        stride: int = 0,
+        *,
+        size: int | None = None,
+        buf_offset: int = 0,
+        buf_stride: int = 0,
+    ) -> None: ...
+    def write(
+        self,
+        file: File,
+        buf: object,
+        offset: int = 0,
+        stride: int = 0,
+        *,
+        size: int | None = None,
+        buf_offset: int = 0,
+        buf_stride: int = 0,
+    ) -> None: ...
+    def copy(
+        self,
+        target: object,
+        source: object,
+        stream: object = None,
+        *,
+        size: int | None = None,
+        target_offset: int = 0,
+        target_stride: int = 0,
+        source_offset: int = 0,
+        source_stride: int = 0,
+    ) -> None: ...
+    def gemm(
+        self,
+        blas: Blas,
+        a: object,
+        b: object,
+        out: object,
+        *,
+        alpha: float = 1.0,
+        beta: float = 0.0,
+        transpose_a: bool = False,
+        transpose_b: bool = False,
+        math: Math = ...,
+    ) -> None: ...
+    def conv2d(self, conv: Conv2d, x: object, out: object, residual: object = None) -> None: ...
+    def pool2d(self, pool: Pool2d, x: object, out: object) -> None: ...
+    def rnn(
+        self,
+        rnn: Rnn,
+        x: object,
+        out: object,
+        lengths: Iterable[int] | None = None,
+        state: object = None,
+        state_out: object = None,
+    ) -> None: ...
+    def launch(self, work: Kernel | Graph, stream: object, /, *arguments: object, shared_memory: int = 0) -> None: ...
+    def execute(self, call: Call) -> None: ...
+    def record(self, event: Event, stream: object) -> None: ...
+    def wait(self, stream: object, event: Event) -> None: ...
+    def synchronize(self, awaited: object) -> None: ...
+    def run(self, times: int = 1, start: int = 0) -> int: ...
+    @property
+    def tail_bytes(self) -> int: ...
+    @property
+    def stopped_at(self) -> int | None: ...
+    def __len__(self) -> int: ...

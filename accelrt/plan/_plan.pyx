@@ -1,0 +1,211 @@
+"""A plan: its steps, and the care that a run takes before and after its native loop."""
+
+cimport cython
+from cpython.sequence cimport PySequence_Fast_ITEMS
+from libc.stdint cimport uintptr_t
+
+from accelrt._core.arguments cimport as_count
+from accelrt._core.precision cimport FP32
+from accelrt._core.resource cimport HOST_RUNTIME, enter_alone, leave
+from accelrt._core.signals cimport Watch
+from accelrt._core.status cimport check, keep_exception
+from accelrt.cublas._blas cimport Blas
+from accelrt.cuda._graph cimport Graph
+from accelrt.cuda._kernel cimport Kernel
+from accelrt.cuda._operand cimport bound_held
+from accelrt.cuda._stream cimport Event, as_stream
+from accelrt.cudnn._conv cimport Conv2d
+from accelrt.cudnn._pool cimport Pool2d
+from accelrt.cudnn._rnn cimport Rnn
+from accelrt.cufile._file cimport File
+from accelrt.neuron._call cimport Call
+from accelrt.plan._compute cimport dnn_step, execute_step, gemm_step, graph_step, kernel_step
+from accelrt.plan._loop cimport run_loop
+from accelrt.plan._order cimport record_step, synchronize_step, wait_step, with_guards
+from accelrt.plan._transfers cimport copy_step, file_step
+
+from accelrt.errors import VendorError
+
+
+cdef Status arrange_late(PyObject* plan) noexcept nogil:
+    with gil:
+        try:
+            return (<Plan>plan).arrange()
+        except BaseException as error:
+            return keep_exception(error)
+
+
+cdef Status plan_run(PlanState* plan, int64_t times, int64_t start) noexcept nogil:
+    """The bare loop, for C callers: it looks for no signals and orders nothing outside the plan."""
+    return enter_alone(&plan.resource) or leave(
+        &plan.resource, (0 if plan.arranged else arrange_late(plan.owner)) or run_loop(&plan.loop, times, start, NULL)
+    )
+
+
+cdef object located(object error, Step step, int64_t iteration):
+    where = f"in step {step.number} ({step.label}) of the plan, at iteration {iteration}"
+    error.step, error.iteration = step.number, iteration
+    if isinstance(error, VendorError):
+        error.detail = f"{error.detail}, {where}" if error.detail else where
+    elif isinstance(error, OSError) and error.strerror:
+        error.strerror = f"{error.strerror}, {where}"
+    elif isinstance(error, Exception) and len(error.args) == 1 and isinstance(error.args[0], str):
+        error.args = (f"{error.args[0]}, {where}",)
+    else:
+        error.add_note(where)
+    return error
+
+
+@cython.final
+cdef class Plan(Handle):
+    """Steps that are checked as they are added, and then run any number of times with the GIL released throughout.
+
+    It holds all that they use. Offsets, sizes and strides are in bytes: iteration i uses offset + i * stride.
+    A step that blocks first waits for the plan's enqueued work on the same memory.
+    After a run that reached the end of a file, `stopped_at` is the number of that step, from 0; otherwise None.
+    """
+
+    def __init__(self):
+        self.begin(&self.state.resource, HOST_RUNTIME, NULL, NULL)
+        self.state.owner = <PyObject*>self
+        self.own(([],))
+
+    cdef int release(self) except -1:
+        cdef Status status
+        with nogil:
+            status = leave(&self.state.resource, 0)
+        return <int>check(status)
+
+    cdef int add(self, Step step) except -1:
+        check(enter_alone(&self.state.resource))
+        try:
+            steps = self.owned()[0]
+            step.number, self.state.arranged = len(steps), False
+            steps.append(step)
+        finally:
+            self.release()
+        return 0
+
+    cdef int arrange(self) except -1:
+        cdef Step step
+        steps = self.owned()[0]
+        guarded = with_guards(steps)
+        claimants = list({<uintptr_t>step.claim: step for step in guarded if step.claim != NULL}.values())
+        self.own((steps, guarded, claimants, [step for step in guarded if step.needs_ordering()]))
+        self.state.loop.steps, self.state.loop.step_count = PySequence_Fast_ITEMS(guarded), len(guarded)
+        self.state.loop.claimants, self.state.loop.claimant_count = PySequence_Fast_ITEMS(claimants), len(claimants)
+        self.state.arranged = True
+        return 0
+
+    def read(self, File file, buf, offset=0, stride=0, *, size=None, buf_offset=0, buf_stride=0):
+        """Add file.read. A short read ends the run. With `buf_stride`, `size` is that stride by default."""
+        self.add(file_step(file, buf, offset, stride, size, buf_offset, buf_stride, False))
+
+    def write(self, File file, buf, offset=0, stride=0, *, size=None, buf_offset=0, buf_stride=0):
+        """Add file.write."""
+        self.add(file_step(file, buf, offset, stride, size, buf_offset, buf_stride, True))
+
+    def copy(
+        self, target, source, stream=None,
+        *, size=None, target_offset=0, target_stride=0, source_offset=0, source_stride=0,
+    ):
+        """Add a copy between CUDA and host arrays, enqueued if there is a `stream`; or to or from a Neuron tensor.
+
+        With offsets or strides it copies `size` bytes: by default, as many as both sides have for one iteration.
+        """
+        self.add(
+            copy_step(target, source, stream, size, (target_offset, target_stride), (source_offset, source_stride))
+        )
+
+    def gemm(
+        self, Blas blas, a, b, out, *,
+        double alpha=1.0, double beta=0.0, bint transpose_a=False, bint transpose_b=False, math=FP32,
+    ):
+        """Add blas.gemm."""
+        self.add(gemm_step(blas, a, b, out, alpha, beta, transpose_a, transpose_b, math))
+
+    def conv2d(self, Conv2d conv, x, out, residual=None):
+        """Add conv.run."""
+        self.add(dnn_step(conv, x, out, (residual,)))
+
+    def pool2d(self, Pool2d pool, x, out):
+        """Add pool.run."""
+        self.add(dnn_step(pool, x, out, ()))
+
+    def rnn(self, Rnn rnn, x, out, lengths=None, state=None, state_out=None):
+        """Add rnn.run."""
+        self.add(dnn_step(rnn, x, out, (lengths, state, state_out)))
+
+    def launch(self, work, stream, /, *arguments, shared_memory=0):
+        """Add kernel.launch, as launch(kernel, stream, grid, block, ...), or graph.launch, as launch(graph, stream)."""
+        if type(work) is Graph and not arguments:
+            self.add(graph_step(work, as_stream(stream, (<Graph>work).state.device)))
+        elif type(work) is Kernel and len(arguments) >= 2:
+            grid, block = arguments[:2]
+            self.add(kernel_step(work, as_stream(stream, work.device), grid, block, shared_memory, arguments[2:]))
+        else:
+            raise TypeError("launch takes (kernel, stream, grid, block, *arguments) or (graph, stream)")
+
+    def execute(self, Call call):
+        """Add call.execute. While the plan runs, nothing else can execute that call."""
+        self.add(execute_step(call))
+
+    def record(self, Event event, stream):
+        """Add event.record."""
+        self.add(record_step(event, as_stream(stream, event.device)))
+
+    def wait(self, stream, Event event):
+        """Add stream.wait, which orders the stream and does not block."""
+        self.add(wait_step(as_stream(stream, event.device), event))
+
+    def synchronize(self, awaited):
+        """Add a blocking wait for a stream or an event."""
+        self.add(synchronize_step(awaited))
+
+    cdef Status run_entered(self, int64_t times, int64_t start) except -1:
+        cdef Loop* loop = &self.state.loop
+        cdef Watch watch = Watch(0)
+        cdef Step step
+        cdef Status status
+        if not self.state.arranged:
+            self.arrange()
+        cdef list ordered = self.owned()[3]
+        for step in ordered:
+            step.before_run()
+        with nogil:
+            status = run_loop(loop, times, start, &watch)
+        self.stopped_at = (<Step>loop.last_step).number if status >= 0 and loop.last_step != NULL else None
+        try:
+            if status < 0 and loop.last_step != NULL:
+                step = <Step>loop.last_step
+                raise located(step.failure(status), step, loop.last_iteration)
+            return check(status)
+        finally:
+            # All are held before anything can fail.
+            for step in ordered:
+                step.hold()
+            for step in ordered:
+                if step.stream is not None and not step.stream.closed:
+                    step.order_foreign(False)
+                    bound_held(step.stream)
+
+    def run(self, times=1, start=0):
+        """Run iterations `start` to `start + times - 1`, and return how many were whole.
+
+        The end of a file stops it early and sets `tail_bytes`. A failure is raised as the method would raise
+        it, with `step` and `iteration` attributes. Enqueued work may still be running on return.
+        """
+        cdef int64_t count = as_count(times, "times"), first = as_count(start, "start")
+        check(enter_alone(&self.state.resource))
+        try:
+            return self.run_entered(count, first)
+        finally:
+            self.release()
+
+    @property
+    def tail_bytes(self):
+        """How many bytes the short read brought, if one ended the last run; otherwise 0."""
+        return self.state.loop.tail_bytes
+
+    def __len__(self):
+        return len(self.owned()[0])

@@ -1,0 +1,63 @@
+cimport cython
+from libc.stdint cimport int64_t
+
+from accelrt._core.arguments cimport add_overflows, multiply_overflows
+from accelrt._core.resource cimport Resource
+from accelrt._core.signals cimport Watch
+from accelrt._core.span cimport Span
+from accelrt._core.status cimport OUT_OF_BOUNDS, Status, refused
+from accelrt.cuda._memory cimport Memory
+from accelrt.cuda._operand cimport Operands
+from accelrt.cuda._stream cimport Event, Stream
+
+# What changes while a plan runs.
+cdef struct Progress:
+    int64_t iteration
+    int64_t tail_bytes
+    Watch* watch
+
+cdef enum:
+    END_OF_FILE = 1  # a step's status that stops the run without a failure
+
+# A range of bytes that moves on with each iteration.
+cdef struct Cursor:
+    int64_t start
+    int64_t stride
+    int64_t last  # the greatest position at which the range still fits
+
+
+@cython.final
+cdef class Access:
+    cdef char* ptr
+    cdef int64_t extent
+    cdef bint written
+    cdef Memory memory   # None for the host's ordinary memory in a step that blocks
+    cdef object owner
+    cdef object foreign  # another library's device array, whose stream is asked for at each run; or None
+
+
+cdef class Step:
+    cdef str label
+    cdef int number
+    cdef Stream stream      # where it enqueues; None if it blocks
+    cdef list accesses
+    cdef Event done         # recorded after it, if a blocking step has to wait for it
+    cdef Resource* claim    # what the plan must have to itself for the whole run, or NULL
+
+    cdef Status run(self, Progress* progress) noexcept nogil
+    cdef object failure(self, Status status)
+    cdef int take(self, object source, Span* span, int wanted, str name) except -1
+    cdef int adopt(self, Operands* operands) except -1
+    cdef int add_memory(self, Memory memory, bint written) except -1
+    cdef bint conflicts_with(self, Step other) except -1
+    cdef bint needs_ordering(self) except -1
+    cdef int before_run(self) except -1
+    cdef int hold(self) except -1
+    cdef int order_foreign(self, bint producers_first) except -1
+
+
+cdef inline Status position(const Cursor* cursor, int64_t iteration) noexcept nogil:
+    cdef int64_t at
+    if multiply_overflows(cursor.stride, iteration, &at) or add_overflows(at, cursor.start, &at) or at > cursor.last:
+        return refused(OUT_OF_BOUNDS)
+    return at

@@ -1,0 +1,6 @@
+from accelrt.cufile._file cimport File
+from accelrt.plan._step cimport Step
+
+
+cdef Step file_step(File file, buf, offset, stride, size, buf_offset, buf_stride, bint write)
+cdef Step copy_step(target, source, stream, size, tuple target_walk, tuple source_walk)
