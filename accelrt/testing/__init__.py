@@ -1,0 +1,9 @@
+"""A simulator of the CUDA driver, cuFile, cuBLAS, cuDNN and the Neuron runtime, for tests without hardware.
+
+It computes real results on the CPU, and its speed says nothing of a device's. It runs only after start().
+"""
+
+from accelrt.testing._neff import make_neff
+from accelrt.testing._simulator import LIBRARIES, Simulator, start
+
+__all__ = ["LIBRARIES", "Simulator", "make_neff", "start"]

@@ -1,0 +1,97 @@
+"""The simulator cannot run device code. It reads a kernel's parameters from the code, and calls a host function."""
+
+import ctypes
+import re
+import struct
+from collections.abc import Callable
+from typing import Any
+
+from accelrt.cuda._signature import Parameter, parse
+from accelrt.testing import _native
+
+_VALUE_BYTES = 16
+_SIZED_ATTRIBUTE = 4
+_PARAMETER_INFO = 0x17
+
+
+def _ptx_sizes(ptx: str, name: str) -> list[int] | None:
+    entry = re.search(rf"\.entry\s+{re.escape(name)}\s*\(([^)]*)\)", ptx)
+    if entry is None:
+        return None
+    found = re.findall(r"\.param[^,]*?\.[busf](\d+)[^,\[]*(?:\[(\d+)\])?", entry[1])
+    return [int(bits) // 8 * int(count or 1) for bits, count in found]
+
+
+def _section(elf: bytes, wanted: str) -> bytes | None:
+    table, entry_size, count, names_index = struct.unpack_from("<40xQ10xHHH", elf)
+    headers = [struct.unpack_from("<I20xQQ", elf, table + index * entry_size) for index in range(count)]
+    for name, offset, size in headers:
+        if elf.startswith(wanted.encode() + b"\0", headers[names_index][1] + name):
+            return elf[offset : offset + size]
+    return None
+
+
+def _cubin_sizes(cubin: bytes, name: str) -> list[int] | None:
+    attributes = _section(cubin, f".nv.info.{name}")
+    if attributes is None:
+        return None
+    sizes = {}
+    position = 0
+    while position < len(attributes):
+        form, attribute, length = struct.unpack_from("<BBH", attributes, position)
+        if (form, attribute) == (_SIZED_ATTRIBUTE, _PARAMETER_INFO):
+            ordinal, packed = struct.unpack_from("<4xH2xI", attributes, position + 4)
+            sizes[ordinal] = packed >> 18
+        position += 4 + (length if form == _SIZED_ATTRIBUTE else 0)
+    return [sizes[ordinal] for ordinal in sorted(sizes)]
+
+
+def _argument(parameter: Parameter, address: int) -> Any:
+    if not parameter.pointer:
+        return _native.array_at(address, _VALUE_BYTES, parameter.dtype or "")[0].item()
+    pointer = ctypes.c_void_p.from_address(address).value
+    if pointer is None:
+        return None
+    nbytes = _native.core().sim_bytes_from(pointer)
+    host = _native.core().sim_device_bytes(pointer, nbytes)
+    if host is None:
+        raise ValueError(f"a kernel was given {pointer:#x}, which is not live device memory")
+    array = _native.array_at(host, nbytes, parameter.dtype or "uint8")
+    array.flags.writeable = not parameter.const
+    return array
+
+
+class Kernels:
+    def __init__(self, errors: list[BaseException]) -> None:
+        self.functions: dict[str, tuple[list[Parameter], Callable[..., object]]] = {}
+        self.errors = errors
+
+    def register(self, name: str, signature: str, function: Callable[..., object]) -> None:
+        self.functions[name] = parse(signature), function
+
+    def describe(self, image: int, size: int, name: bytes, sizes: Any, capacity: int) -> int:
+        code = ctypes.string_at(image, size)
+        try:
+            if code.startswith(b"\x7fELF"):
+                found = _cubin_sizes(code, name.decode())
+            else:
+                found = _ptx_sizes(code.decode(errors="replace"), name.decode())
+        except (IndexError, struct.error):
+            found = None
+        if found is None or len(found) > capacity or not all(0 < size < 4096 for size in found):
+            return -1
+        for index, size in enumerate(found):
+            sizes[index] = size
+        return len(found)
+
+    def run(self, name: bytes, dimensions: Any, values: int) -> int:
+        try:
+            if name.decode() not in self.functions:
+                raise LookupError(f"no host function stands for {name.decode()}: see Simulator.register_kernel")
+            parameters, function = self.functions[name.decode()]
+            arguments = [_argument(each, values + index * _VALUE_BYTES) for index, each in enumerate(parameters)]
+            function(tuple(dimensions[:3]), tuple(dimensions[3:6]), *arguments)
+        except BaseException as error:
+            self.errors.append(error.with_traceback(None))  # its frames hold arrays that are about to be freed
+            return 1
+        return 0

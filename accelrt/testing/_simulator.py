@@ -1,0 +1,225 @@
+"""Start the simulator, and steer it."""
+
+import gc
+import os
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from accelrt._core import loader
+from accelrt._core.setup_lock import setup_lock
+from accelrt.errors import Error
+from accelrt.testing import _native
+
+LIBRARIES = ("cuda", "cufile", "cublas", "cudnn", "nrt")
+_DEVICE_LIMIT = 16
+_PERMANENT = ("primary context", "default stream")
+
+
+class Simulator:
+    """The one simulator of this process, which start() returns.
+
+    `errors` collects the exceptions of registered host functions, which the caller sees as vendor errors.
+    """
+
+    def __init__(self, devices: int) -> None:
+        from accelrt.testing._kernels import Kernels
+        from accelrt.testing._models import Models
+
+        self.errors: list[BaseException] = []
+        self._settings = settings = _native.Settings.in_dll(_native.core(), "sim")
+        self._kernels, self._models = Kernels(self.errors), Models(settings, self.errors)
+        settings.devices = devices
+        settings.describe_kernel = _native.DescribeKernel(self._kernels.describe)
+        settings.run_kernel = _native.RunKernel(self._kernels.run)
+        settings.describe_model = _native.DescribeModel(self._models.describe)
+        settings.run_model = _native.RunModel(self._models.run)
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget every injected fault, count, violation and pose. Registered functions stay."""
+        with _native.locked() as core:
+            core.sim_clear_rules()
+            core.sim_clear_counts()
+            core.sim_clear_violations()
+        self.errors.clear()
+        self.limit_transfers(0)
+        self.pose_as_neuron()
+
+    def _add_rule(
+        self,
+        function: str | None,
+        *,
+        fails: bool = False,
+        code: int = 0,
+        after: int = 0,
+        times: int = 0,
+        seconds: float = 0,
+        holds: bool = False,
+    ) -> int:
+        from accelrt._core._tables import SYMBOLS
+
+        if function is not None and all(
+            symbol != function or library not in LIBRARIES for library, symbol, _ in SYMBOLS
+        ):
+            raise ValueError(
+                f"function must be the exported name of a simulated call, such as 'cuMemAlloc_v2', not {function!r}"
+            )
+        with _native.locked() as core:
+            rule: int = core.sim_add_rule(
+                (function or "").encode(), fails, code, after, times, int(seconds * 1e6), holds
+            )
+        if rule < 0:
+            raise Error("the simulator has too many rules: call reset()")
+        return rule
+
+    def fail(self, function: str | None = None, code: int = 0, *, after: int = 0, times: int = 1) -> None:
+        """Let `after` calls of a vendor function pass, and fail the next `times` with `code`, or with a usual one.
+
+        With no function it counts every call. One that frees or waits does its work, and then reports the failure.
+        cuFileRead and cuFileWrite put a positive code in errno, and return a negative one.
+        """
+        self._add_rule(function, fails=True, code=code, after=after, times=times)
+
+    def delay(self, function: str, seconds: float) -> None:
+        """Make each call of a vendor function take that long."""
+        self._add_rule(function, seconds=seconds)
+
+    @contextmanager
+    def hold(self, function: str) -> Iterator[None]:
+        """Keep each thread that calls a vendor function inside it, until the block ends."""
+        rule = self._add_rule(function, holds=True)
+        try:
+            yield
+        finally:
+            with _native.locked() as core:
+                core.sim_lift_rule(rule)
+
+    def held(self, at_least: int = 0, timeout: float = 20) -> int:
+        """How many threads hold() is keeping, once there are `at_least` that many."""
+        deadline = time.monotonic() + timeout
+        while True:
+            with _native.locked() as core:
+                count: int = core.sim_waiting()
+            if count >= at_least:
+                return count
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"{count} threads are held, not {at_least}")
+            time.sleep(0.001)
+
+    def limit_transfers(self, nbytes: int) -> None:
+        """Make cuFile move no more than this in one call; 0 lifts the limit."""
+        with _native.locked():
+            self._settings.transfer_limit = nbytes
+
+    def pose_as_neuron(self, version: tuple[int, int] = (2, 30), *, cores: int = 2, family: str = "TRN2") -> None:
+        """Choose the runtime's version, such as (2, 29), its cores and its family. Call neuron.shutdown() first."""
+        from accelrt._core._tables import ENUMS
+
+        number = ENUMS["accelrt_nrt_family"][f"NRT_INSTANCE_{family.upper()}"]
+        with _native.locked():
+            self._settings.nrt_minor, self._settings.nrt_cores, self._settings.nrt_family = version[1], cores, number
+
+    def register_kernel(self, name: str, signature: str, function: Callable[..., object]) -> None:
+        """Run function(grid, block, *arguments) for each launch of that kernel.
+
+        A pointer arrives as a flat NumPy array, which reaches to the end of its allocation. Do not keep it.
+        """
+        self._kernels.register(name, signature, function)
+
+    def register_model(self, neff: str | os.PathLike[str] | bytes, function: Callable[..., object]) -> None:
+        """Run function(inputs) -> outputs, both dicts of NumPy arrays, for each execution of that NEFF."""
+        self._models.register(neff if isinstance(neff, bytes) else Path(neff).read_bytes(), function)  # type: ignore[arg-type]
+
+    @property
+    def calls(self) -> dict[str, int]:
+        """How often each vendor function was called since reset()."""
+        return _native.table("sim_each_count")
+
+    @property
+    def failed(self) -> list[str]:
+        """The calls that fail() has made fail since reset()."""
+        with _native.locked() as core:
+            return list(core.sim_failed().decode().splitlines())
+
+    @property
+    def violations(self) -> list[str]:
+        """Mistakes since reset() that hardware would punish, such as a stale handle or a missing context."""
+        with _native.locked() as core:
+            return list(core.sim_violations().decode().splitlines())
+
+    @property
+    def context_depth(self) -> int:
+        """How many contexts are on this thread's stack."""
+        return int(_native.core().sim_context_depth())
+
+    @property
+    def live(self) -> dict[str, int]:
+        """How many handles and allocations of each kind exist, apart from what a device's first use makes for good."""
+        counts = _native.table("sim_each_tally")
+        if contexts := sys.modules.get("accelrt.cuda._context"):
+            counts["stream"] = counts.get("stream", 0) - contexts.primary_count()
+        return {kind: count for kind, count in counts.items() if count and kind not in _PERMANENT}
+
+    def leaks(self) -> dict[str, int]:
+        """What is live once garbage is collected, and accelrt has given up the buffers that it keeps for reuse."""
+        from accelrt.cufile import _staging, driver_close
+
+        while gc.collect():
+            pass
+        _staging.release_idle()
+        driver_close()
+        return self.live
+
+    @contextmanager
+    def no_leaks(self) -> Iterator[None]:
+        """Raise AssertionError if the block leaves a handle, an allocation or a pushed context behind."""
+        before, depth = self.leaks(), self.context_depth
+        yield
+        grown = {
+            kind: count - before.get(kind, 0) for kind, count in self.leaks().items() if count > before.get(kind, 0)
+        }
+        if self.context_depth != depth:
+            grown["pushed context"] = self.context_depth - depth
+        if grown:
+            raise AssertionError(f"leaked: {grown}")
+
+
+_running: Simulator | None = None
+
+
+def _refuse_real(name: str) -> None:
+    from accelrt._core import dl, search
+
+    handle = loader.loaded[name]._handle if name in loader.loaded else search.in_process(name)
+    if handle and not os.path.samefile(path := dl.library_path(handle), _native.path_of(name)):
+        raise Error(f"the simulator cannot start: the {name} library {path} is already loaded in this process")
+
+
+def start(libraries: Iterable[str] = LIBRARIES, *, devices: int | None = None) -> Simulator:
+    """Put the simulator in place of those libraries, for the rest of the process. Calling it again is harmless.
+
+    It has two CUDA devices unless the first call says otherwise. It refuses to start once a real driver is loaded.
+    """
+    global _running
+    from accelrt._core import dl
+
+    names = [libraries] if isinstance(libraries, str) else list(libraries)
+    if unknown := [name for name in names if name not in LIBRARIES]:
+        raise ValueError(f"libraries must be among {', '.join(LIBRARIES)}, not {unknown}")
+    if devices is not None and not 0 <= devices <= _DEVICE_LIMIT:
+        raise ValueError(f"devices must be from 0 to {_DEVICE_LIMIT}, not {devices}")
+    with setup_lock():
+        # cuBLAS and cuDNN can have done nothing without a driver, so real ones are simply replaced.
+        for name in {"cuda", *names} - {"cublas", "cudnn"}:
+            _refuse_real(name)
+        if _running is None:
+            _running = Simulator(2 if devices is None else devices)
+        elif devices not in (None, _running._settings.devices):
+            raise Error(f"the simulator is already running with {_running._settings.devices} devices")
+        for name in names:
+            if name not in loader.loaded or not loader.loaded[name].simulated:
+                loader.adopt(name, dl.open_library(_native.path_of(name)), [])
+        return _running

@@ -1,0 +1,103 @@
+/* Device addresses lie in a range that the host cannot touch. Their bytes are kept elsewhere. */
+#include <sys/mman.h>
+
+#include "sim.h"
+
+#define ADDRESS_SPACE ((size_t)64 << 30)
+enum { ALIGNMENT = 256, PAGE = 4096, SCRIBBLE_LIMIT = 16 << 20 };
+
+static const char *const kind_names[] = {"device memory", "pinned memory", "registered host memory"};
+static sim_block *blocks; /* by address */
+static size_t block_count, capacity, used_bytes[SIM_DEVICE_LIMIT];
+static char *space, *cursor;
+
+static size_t first_after(const void *address) {
+    size_t low = 0, high = block_count;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (blocks[middle].address <= (const char *)address) low = middle + 1;
+        else high = middle;
+    }
+    return low;
+}
+
+const sim_block *sim_block_at(const void *address) {
+    size_t after = first_after(address);
+    const sim_block *block = after ? &blocks[after - 1] : NULL;
+    return block && (const char *)address < block->address + block->size ? block : NULL;
+}
+
+static size_t padded(size_t size) { return (size / ALIGNMENT + 2) * ALIGNMENT; }
+
+/* It moves ever onwards, so a freed address stays invalid for a long time. */
+static char *unused_range(size_t size) {
+    if (!space) cursor = space = mmap(NULL, ADDRESS_SPACE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    for (int laps = 0; space != MAP_FAILED && laps < 2;) {
+        size_t after = first_after(cursor + padded(size));
+        const sim_block *last = after ? &blocks[after - 1] : NULL;
+        if (cursor + padded(size) > space + ADDRESS_SPACE) {
+            cursor = space, laps++;
+        } else if (last && last->kind == SIM_DEVICE && last->address + padded(last->size) > cursor) {
+            cursor = last->address + padded(last->size);
+        } else {
+            cursor += padded(size);
+            return cursor - padded(size);
+        }
+    }
+    return NULL;
+}
+
+CUresult sim_allocate(sim_block_kind kind, size_t size, void **address) {
+    sim_context *context = sim_current();
+    sim_block block = {*address, *address, size, kind, context->handle, context->device};
+    if (size == 0) return CUDA_ERROR_INVALID_VALUE;
+    if (kind == SIM_REGISTERED) {
+        if (sim_block_at(*address)) return CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
+    } else {
+        if (size > SIM_DEVICE_BYTES - (kind == SIM_DEVICE ? used_bytes[block.device] : 0)) return CUDA_ERROR_OUT_OF_MEMORY;
+        if (posix_memalign((void **)&block.bytes, kind == SIM_DEVICE ? 16 : PAGE, size)) return CUDA_ERROR_OUT_OF_MEMORY;
+        block.address = kind == SIM_DEVICE ? unused_range(size) : block.bytes;
+        if (!block.address) return free(block.bytes), CUDA_ERROR_OUT_OF_MEMORY;
+        memset(block.bytes, 0xFF, size < SCRIBBLE_LIMIT ? size : SCRIBBLE_LIMIT); /* NaN in every float type */
+    }
+    if (block_count == capacity) blocks = realloc(blocks, (capacity = capacity * 2 + 64) * sizeof block);
+    size_t index = first_after(block.address);
+    memmove(&blocks[index + 1], &blocks[index], (block_count++ - index) * sizeof block);
+    blocks[index] = block;
+    used_bytes[block.device] += kind == SIM_DEVICE ? size : 0;
+    sim_tally(kind_names[kind], 1);
+    *address = block.address;
+    return CUDA_SUCCESS;
+}
+
+/* Unlike the driver it waits for nothing, so work that still needs the memory is caught. */
+CUresult sim_free(sim_block_kind kind, const void *address) {
+    const sim_block *block = sim_block_at(address);
+    if (!block || block->address != address || block->kind != kind)
+        return sim_violation(CUDA_ERROR_INVALID_VALUE, "%p is not live %s", address, kind_names[kind]);
+    if (kind != SIM_REGISTERED) free(block->bytes);
+    used_bytes[block->device] -= kind == SIM_DEVICE ? block->size : 0;
+    size_t index = block - blocks;
+    memmove(&blocks[index], &blocks[index + 1], (--block_count - index) * sizeof *block);
+    sim_tally(kind_names[kind], -1);
+    return CUDA_SUCCESS;
+}
+
+size_t sim_used_bytes(int device) { return used_bytes[device]; }
+
+size_t sim_bytes_from(const void *address) {
+    const sim_block *block = sim_block_at(address);
+    return block ? block->address + block->size - (const char *)address : 0;
+}
+
+void *sim_device_bytes(const void *address, size_t size) {
+    const sim_block *block = sim_block_at(address);
+    if (block && size <= sim_bytes_from(address)) return block->bytes + ((const char *)address - block->address);
+    sim_violation(0, "%zu bytes at %p are not live device memory", size, address);
+    return NULL;
+}
+
+void *sim_any_bytes(const void *address, size_t size) {
+    bool on_device = space && (const char *)address >= space && (const char *)address < space + ADDRESS_SPACE;
+    return on_device ? sim_device_bytes(address, size) : (void *)address;
+}
