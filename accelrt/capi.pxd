@@ -1,0 +1,127 @@
+# accelrt's steps for other Cython modules. include/accelrt.h offers the same to C and C++.
+#
+# The functions that take a Python object need the GIL. What they return is valid while that object is
+# referenced. The rest need no GIL and return a count or 0, or a negative status for check().
+#
+# Nothing here holds a buffer, orders a stream or looks for signals: that is the caller's part.
+# This API only grows. No signature, value or layout in it will change.
+
+from libc.stdint cimport int32_t, int64_t, uint8_t
+
+cdef enum:
+    API_VERSION = 1
+    HOST = -1  # in place of a device's ordinal
+    FP32 = 0
+    TF32 = 3
+
+cdef struct file_s
+cdef struct context_s
+cdef struct stream_s
+cdef struct event_s
+cdef struct kernel_s
+cdef struct graph_s
+cdef struct blas_s
+cdef struct conv2d_s
+cdef struct pool2d_s
+cdef struct rnn_s
+cdef struct tensor_s
+cdef struct call_s
+cdef struct plan_s
+
+ctypedef file_s* file_t
+ctypedef context_s* context_t
+ctypedef stream_s* stream_t
+ctypedef event_s* event_t
+ctypedef kernel_s* kernel_t
+ctypedef graph_s* graph_t
+ctypedef blas_s* blas_t
+ctypedef conv2d_s* conv2d_t
+ctypedef pool2d_s* pool2d_t
+ctypedef rnn_s* rnn_t
+ctypedef tensor_s* tensor_t
+ctypedef call_s* call_t
+ctypedef plan_s* plan_t
+
+# A C-contiguous array of any kind.
+ctypedef struct span_t:
+    void* ptr
+    int64_t nbytes
+    int32_t device
+    int32_t ndim
+    int64_t shape[32]
+    void* stream         # the CUstream on which it may still be in use, or NULL
+    void* owner
+    uint8_t dtype_code   # DLPack's; 255 for a dtype that accelrt does not know
+    uint8_t dtype_bits
+    uint8_t readonly
+
+cdef int api_version() noexcept nogil
+# Raises what the Python method would have raised, or returns its argument.
+cdef int64_t check(int64_t status) except -1
+
+cdef int span_from(object array, span_t* span, int writable) except -1
+cdef void span_release(span_t* span) noexcept
+
+cdef file_t file_from(object file) except NULL
+cdef int64_t file_read(file_t file, void* ptr, int64_t size, int64_t offset, int device) noexcept nogil
+cdef int64_t file_write(file_t file, const void* ptr, int64_t size, int64_t offset, int device) noexcept nogil
+
+cdef context_t context_from(object context) except NULL
+cdef int64_t context_push(context_t context) noexcept nogil
+cdef int64_t context_pop(context_t context) noexcept nogil
+
+cdef stream_t stream_from(object stream) except NULL
+cdef void* stream_handle(stream_t stream) noexcept nogil
+cdef int64_t stream_synchronize(stream_t stream) noexcept nogil
+cdef int64_t stream_wait(stream_t stream, event_t event) noexcept nogil
+cdef int64_t stream_copy(
+    stream_t stream, void* target, int target_device, const void* source, int source_device, int64_t size
+) noexcept nogil
+
+cdef event_t event_from(object event) except NULL
+cdef int64_t event_record(event_t event, stream_t stream) noexcept nogil
+cdef int64_t event_synchronize(event_t event) noexcept nogil
+
+# `grid` and `block` have three extents each, and `arguments` the address of each value.
+cdef kernel_t kernel_from(object kernel) except NULL
+cdef int64_t kernel_launch(
+    kernel_t kernel, stream_t stream, const unsigned int* grid, const unsigned int* block, unsigned int shared_memory,
+    void** arguments
+) noexcept nogil
+
+cdef graph_t graph_from(object graph) except NULL
+cdef int64_t graph_launch(graph_t graph, stream_t stream) noexcept nogil
+
+# Row-major: out (m x n) = alpha * a (m x k) @ b (k x n) + beta * out. It takes the lock itself.
+cdef blas_t blas_from(object blas) except NULL
+cdef int64_t blas_sgemm(
+    blas_t blas, int math, int transpose_a, int transpose_b, int m, int n, int k, float alpha, const float* a, int lda,
+    const float* b, int ldb, float beta, float* out, int ldc
+) noexcept nogil
+# Around raw cuBLAS calls on blas_handle. The lock also makes the context current. Take it without the GIL,
+# and leave the handle's settings as they are.
+cdef int64_t blas_lock(blas_t blas, int math) noexcept nogil
+cdef void* blas_handle(blas_t blas) noexcept nogil
+cdef int64_t blas_unlock(blas_t blas) noexcept nogil
+
+# Arrays of the prepared shapes and dtype. Those after `out` may be NULL; `lengths` is in host memory.
+cdef conv2d_t conv2d_from(object conv) except NULL
+cdef int64_t conv2d_run(conv2d_t conv, const void* x, void* out, const void* residual) noexcept nogil
+cdef pool2d_t pool2d_from(object pool) except NULL
+cdef int64_t pool2d_run(pool2d_t pool, const void* x, void* out) noexcept nogil
+cdef rnn_t rnn_from(object rnn) except NULL
+cdef int64_t rnn_run(
+    rnn_t rnn, const void* x, void* out, const int32_t* lengths, const void* h, const void* c, void* h_out, void* c_out
+) noexcept nogil
+
+cdef tensor_t tensor_from(object tensor) except NULL
+cdef int64_t tensor_read(tensor_t tensor, void* ptr, int64_t size, int64_t offset) noexcept nogil
+cdef int64_t tensor_write(tensor_t tensor, const void* ptr, int64_t size, int64_t offset) noexcept nogil
+
+cdef call_t call_from(object call) except NULL
+cdef int64_t call_execute(call_t call) noexcept nogil
+
+# plan_run returns the number of whole iterations.
+cdef plan_t plan_from(object plan) except NULL
+cdef int64_t plan_run(plan_t plan, int64_t times, int64_t start) noexcept nogil
+cdef int64_t plan_tail_bytes(plan_t plan) noexcept nogil

@@ -1,0 +1,1 @@
+# For Cython and C callers only: see capi.pxd and include/accelrt.h.

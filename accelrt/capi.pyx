@@ -1,0 +1,265 @@
+"""The steps of accelrt's objects, as flat functions for Cython and C callers: see capi.pxd."""
+
+from cpython.object cimport PyObject
+from cpython.ref cimport Py_INCREF, Py_XDECREF
+from libc.string cimport memcpy, memset
+
+from accelrt._core cimport status as statuses
+from accelrt._core.dtypes cimport FLOAT32, dtype_facts
+from accelrt._core.resource cimport Handle, Resource
+from accelrt._core.span cimport READABLE, WRITABLE, Span
+from accelrt._core.status cimport NEGATIVE_ARGUMENT, NO_SUCH_DEVICE, NULL_POINTER, UNKNOWN_MATH, refused
+from accelrt._core.threads cimport atomic_store
+from accelrt.cublas cimport _blas
+from accelrt.cublas._gemm cimport Gemm, describe_matrix
+from accelrt.cuda cimport _context, _graph, _kernel, _stream
+from accelrt.cuda._memory cimport Copy, Memory, copy_on
+from accelrt.cuda._operand cimport take
+from accelrt.cudnn._conv cimport Conv2d
+from accelrt.cudnn._operation cimport OperationState, Run, operation_run
+from accelrt.cudnn._pool cimport Pool2d
+from accelrt.cudnn._rnn cimport Rnn
+from accelrt.cufile._file cimport File
+from accelrt.cufile._state cimport FileState, Transfer
+from accelrt.cufile._transfer cimport file_transfer
+from accelrt.neuron cimport _call, _tensor
+from accelrt.plan cimport _plan
+
+
+cdef int api_version() noexcept nogil:
+    return API_VERSION
+
+
+cdef int64_t check(int64_t status) except -1:
+    return statuses.check(status)
+
+
+cdef Resource* state_of(object handle, type expected) except NULL:
+    """Each object's state starts with its Resource."""
+    if type(handle) is not expected:
+        raise TypeError(f"a {expected.__name__} of accelrt's is needed, not {type(handle).__name__}")
+    (<Handle>handle).require_open()
+    return (<Handle>handle).resource
+
+
+cdef int span_from(object array, span_t* span, int writable) except -1:
+    cdef Span found
+    cdef _stream.Stream last
+    span.owner = NULL
+    owner = take(array, &found, WRITABLE if writable else READABLE, "array")
+    span.ptr, span.nbytes, span.device, span.stream = found.ptr, found.nbytes, found.device, found.stream
+    if type(owner) is Memory and (last := (<Memory>owner).last_stream()) is not None and not last.closed:
+        span.stream = _stream.explicit(last.state.handle)
+    span.ndim, span.readonly = found.ndim, found.readonly
+    memcpy(span.shape, found.shape, found.ndim * sizeof(int64_t))
+    span.dtype_code = dtype_facts[<int>found.dtype].dlpack_code
+    span.dtype_bits = dtype_facts[<int>found.dtype].itemsize * 8
+    Py_INCREF(owner)
+    span.owner = <void*>owner
+    return 0
+
+
+cdef void span_release(span_t* span) noexcept:
+    cdef PyObject* owner = <PyObject*>span.owner
+    span.owner = span.ptr = NULL
+    Py_XDECREF(owner)
+
+
+cdef file_t file_from(object file) except NULL:
+    return <file_t>state_of(file, File)
+
+
+cdef int64_t file_read(file_t file, void* ptr, int64_t size, int64_t offset, int device) noexcept nogil:
+    cdef Transfer transfer = Transfer(<char*>ptr, size, offset, device, False, 0)
+    return file_transfer(<FileState*>file, &transfer, NULL)
+
+
+cdef int64_t file_write(file_t file, const void* ptr, int64_t size, int64_t offset, int device) noexcept nogil:
+    cdef Transfer transfer = Transfer(<char*>ptr, size, offset, device, True, 0)
+    return file_transfer(<FileState*>file, &transfer, NULL)
+
+
+cdef context_t context_from(object context) except NULL:
+    return <context_t>state_of(context, _context.Context)
+
+
+cdef int64_t context_push(context_t context) noexcept nogil:
+    return _context.context_push(<_context.ContextState*>context)
+
+
+cdef int64_t context_pop(context_t context) noexcept nogil:
+    return _context.context_pop(<_context.ContextState*>context)
+
+
+cdef stream_t stream_from(object stream) except NULL:
+    return <stream_t>state_of(stream, _stream.Stream)
+
+
+cdef void* stream_handle(stream_t stream) noexcept nogil:
+    atomic_store(&(<_stream.StreamState*>stream).shared, True)
+    return (<_stream.StreamState*>stream).handle
+
+
+cdef int64_t stream_synchronize(stream_t stream) noexcept nogil:
+    return _stream.stream_synchronize(<_stream.StreamState*>stream)
+
+
+cdef int64_t stream_wait(stream_t stream, event_t event) noexcept nogil:
+    return _stream.stream_wait(<_stream.StreamState*>stream, <_stream.EventState*>event)
+
+
+cdef int64_t stream_copy(
+    stream_t stream, void* target, int target_device, const void* source, int source_device, int64_t size
+) noexcept nogil:
+    cdef Copy copy = Copy(<char*>target, <char*>source, size, target_device, source_device)
+    cdef int device = (<_stream.StreamState*>stream).context.device
+    if size < 0:
+        return refused(NEGATIVE_ARGUMENT)
+    if size and (target == NULL or source == NULL):
+        return refused(NULL_POINTER)
+    if min(target_device, source_device) < HOST or (target_device != device and source_device != device):
+        return refused(NO_SUCH_DEVICE)
+    return copy_on(<_stream.StreamState*>stream, &copy)
+
+
+cdef event_t event_from(object event) except NULL:
+    return <event_t>state_of(event, _stream.Event)
+
+
+cdef int64_t event_record(event_t event, stream_t stream) noexcept nogil:
+    return _stream.event_record(<_stream.EventState*>event, <_stream.StreamState*>stream)
+
+
+cdef int64_t event_synchronize(event_t event) noexcept nogil:
+    return _stream.event_synchronize(<_stream.EventState*>event)
+
+
+cdef kernel_t kernel_from(object kernel) except NULL:
+    return <kernel_t>state_of(kernel, _kernel.Kernel)
+
+
+cdef int64_t kernel_launch(
+    kernel_t kernel, stream_t stream, const unsigned int* grid, const unsigned int* block, unsigned int shared_memory,
+    void** arguments
+) noexcept nogil:
+    if grid == NULL or block == NULL or (arguments == NULL and (<_kernel.KernelState*>kernel).count):
+        return refused(NULL_POINTER)
+    return _kernel.kernel_launch(
+        <_kernel.KernelState*>kernel, <_stream.StreamState*>stream, grid, block, shared_memory, arguments
+    )
+
+
+cdef graph_t graph_from(object graph) except NULL:
+    return <graph_t>state_of(graph, _graph.Graph)
+
+
+cdef int64_t graph_launch(graph_t graph, stream_t stream) noexcept nogil:
+    return _graph.graph_launch(<_graph.GraphState*>graph, <_stream.StreamState*>stream)
+
+
+cdef blas_t blas_from(object blas) except NULL:
+    return <blas_t>state_of(blas, _blas.Blas)
+
+
+cdef int64_t blas_sgemm(
+    blas_t blas, int math, int transpose_a, int transpose_b, int m, int n, int k, float alpha, const float* a, int lda,
+    const float* b, int ldb, float beta, float* out, int ldc
+) noexcept nogil:
+    cdef Gemm gemm
+    if math != FP32 and math != TF32:
+        return refused(UNKNOWN_MATH)
+    gemm.dtype, gemm.alpha, gemm.beta, gemm.math = FLOAT32, alpha, beta, math
+    return (
+        describe_matrix(&gemm.a, a, m, k, lda, transpose_a != 0)
+        or describe_matrix(&gemm.b, b, k, n, ldb, transpose_b != 0)
+        or describe_matrix(&gemm.out, out, m, n, ldc, False)
+        or _blas.blas_gemm(<_blas.BlasState*>blas, &gemm)
+    )
+
+
+cdef int64_t blas_lock(blas_t blas, int math) noexcept nogil:
+    return _blas.blas_lock(<_blas.BlasState*>blas, math)
+
+
+cdef void* blas_handle(blas_t blas) noexcept nogil:
+    return (<_blas.BlasState*>blas).handle
+
+
+cdef int64_t blas_unlock(blas_t blas) noexcept nogil:
+    return _blas.blas_unlock(<_blas.BlasState*>blas)
+
+
+cdef inline Run run_of(const void* x, void* out) noexcept nogil:
+    cdef Run run
+    memset(&run, 0, sizeof(run))
+    run.x, run.out = <void*>x, out
+    return run
+
+
+cdef conv2d_t conv2d_from(object conv) except NULL:
+    return <conv2d_t>state_of(conv, Conv2d)
+
+
+cdef int64_t conv2d_run(conv2d_t conv, const void* x, void* out, const void* residual) noexcept nogil:
+    cdef Run run = run_of(x, out)
+    run.residual = <void*>residual
+    return operation_run(<OperationState*>conv, &run)
+
+
+cdef pool2d_t pool2d_from(object pool) except NULL:
+    return <pool2d_t>state_of(pool, Pool2d)
+
+
+cdef int64_t pool2d_run(pool2d_t pool, const void* x, void* out) noexcept nogil:
+    cdef Run run = run_of(x, out)
+    return operation_run(<OperationState*>pool, &run)
+
+
+cdef rnn_t rnn_from(object rnn) except NULL:
+    return <rnn_t>state_of(rnn, Rnn)
+
+
+cdef int64_t rnn_run(
+    rnn_t rnn, const void* x, void* out, const int32_t* lengths, const void* h, const void* c, void* h_out, void* c_out
+) noexcept nogil:
+    cdef Run run = run_of(x, out)
+    run.lengths, run.state[0], run.state[1] = lengths, <void*>h, <void*>c
+    run.state_out[0], run.state_out[1] = h_out, c_out
+    return operation_run(<OperationState*>rnn, &run)
+
+
+cdef tensor_t tensor_from(object tensor) except NULL:
+    return <tensor_t>state_of(tensor, _tensor.Tensor)
+
+
+cdef int64_t tensor_read(tensor_t tensor, void* ptr, int64_t size, int64_t offset) noexcept nogil:
+    return _tensor.tensor_read(<_tensor.TensorState*>tensor, ptr, offset, size) or size
+
+
+cdef int64_t tensor_write(tensor_t tensor, const void* ptr, int64_t size, int64_t offset) noexcept nogil:
+    return _tensor.tensor_write(<_tensor.TensorState*>tensor, ptr, offset, size) or size
+
+
+cdef call_t call_from(object call) except NULL:
+    return <call_t>state_of(call, _call.Call)
+
+
+cdef int64_t call_execute(call_t call) noexcept nogil:
+    return _call.call_execute(<_call.CallState*>call)
+
+
+cdef plan_t plan_from(object plan) except NULL:
+    cdef Resource* state = state_of(plan, _plan.Plan)
+    cdef int64_t status
+    with nogil:
+        status = _plan.plan_run(<_plan.PlanState*>state, 0, 0)  # arranges its steps, so that no later run takes the GIL
+    check(status)
+    return <plan_t>state
+
+
+cdef int64_t plan_run(plan_t plan, int64_t times, int64_t start) noexcept nogil:
+    return _plan.plan_run(<_plan.PlanState*>plan, times, start)
+
+
+cdef int64_t plan_tail_bytes(plan_t plan) noexcept nogil:
+    return (<_plan.PlanState*>plan).loop.tail_bytes

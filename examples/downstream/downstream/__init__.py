@@ -1,0 +1,1 @@
+"""A package of someone else's that calls accelrt with no Python in its loops."""

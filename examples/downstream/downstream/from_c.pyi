@@ -1,0 +1,3 @@
+from accelrt.cufile import File
+
+def read_blocks(file: File, array: object, block: int, /) -> int: ...

@@ -1,0 +1,131 @@
+/* accelrt's steps for C and C++ extension modules. It needs no vendor header and links to nothing.
+
+   Add accelrt.get_include() to the include path. Call accelrt_import() once, with the GIL, in each source
+   file that uses the API. Every function is then accelrt_<name>, and does what accelrt/capi.pxd says of <name>.
+
+   A function that takes a PyObject needs the GIL, and fails with NULL or -1 and an exception; what it returns
+   is valid while the object is referenced. The others need no GIL, and return a count or 0, or a negative
+   status that accelrt_check, with the GIL, turns into an exception. */
+#ifndef ACCELRT_H
+#define ACCELRT_H
+
+#include <Python.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define ACCELRT_API_VERSION 1
+#define ACCELRT_HOST (-1)
+#define ACCELRT_FP32 0
+#define ACCELRT_TF32 3
+
+typedef struct accelrt_file_s *accelrt_file_t;
+typedef struct accelrt_context_s *accelrt_context_t;
+typedef struct accelrt_stream_s *accelrt_stream_t;
+typedef struct accelrt_event_s *accelrt_event_t;
+typedef struct accelrt_kernel_s *accelrt_kernel_t;
+typedef struct accelrt_graph_s *accelrt_graph_t;
+typedef struct accelrt_blas_s *accelrt_blas_t;
+typedef struct accelrt_conv2d_s *accelrt_conv2d_t;
+typedef struct accelrt_pool2d_s *accelrt_pool2d_t;
+typedef struct accelrt_rnn_s *accelrt_rnn_t;
+typedef struct accelrt_tensor_s *accelrt_tensor_t;
+typedef struct accelrt_call_s *accelrt_call_t;
+typedef struct accelrt_plan_s *accelrt_plan_t;
+
+typedef struct {
+    void *ptr;
+    int64_t nbytes;
+    int32_t device;
+    int32_t ndim;
+    int64_t shape[32];
+    void *stream;
+    void *owner;
+    uint8_t dtype_code;
+    uint8_t dtype_bits;
+    uint8_t readonly;
+} accelrt_span_t;
+
+#define ACCELRT_FUNCTIONS(F) \
+    F(int, api_version, (void)) \
+    F(int64_t, check, (int64_t status)) \
+    F(int, span_from, (PyObject *array, accelrt_span_t *span, int writable)) \
+    F(void, span_release, (accelrt_span_t *span)) \
+    F(accelrt_file_t, file_from, (PyObject *file)) \
+    F(int64_t, file_read, (accelrt_file_t file, void *ptr, int64_t size, int64_t offset, int device)) \
+    F(int64_t, file_write, (accelrt_file_t file, const void *ptr, int64_t size, int64_t offset, int device)) \
+    F(accelrt_context_t, context_from, (PyObject *context)) \
+    F(int64_t, context_push, (accelrt_context_t context)) \
+    F(int64_t, context_pop, (accelrt_context_t context)) \
+    F(accelrt_stream_t, stream_from, (PyObject *stream)) \
+    F(void *, stream_handle, (accelrt_stream_t stream)) \
+    F(int64_t, stream_synchronize, (accelrt_stream_t stream)) \
+    F(int64_t, stream_wait, (accelrt_stream_t stream, accelrt_event_t event)) \
+    F(int64_t, stream_copy, (accelrt_stream_t stream, void *target, int target_device, const void *source, int source_device, int64_t size)) \
+    F(accelrt_event_t, event_from, (PyObject *event)) \
+    F(int64_t, event_record, (accelrt_event_t event, accelrt_stream_t stream)) \
+    F(int64_t, event_synchronize, (accelrt_event_t event)) \
+    F(accelrt_kernel_t, kernel_from, (PyObject *kernel)) \
+    F(int64_t, kernel_launch, (accelrt_kernel_t kernel, accelrt_stream_t stream, const unsigned int *grid, const unsigned int *block, unsigned int shared_memory, void **arguments)) \
+    F(accelrt_graph_t, graph_from, (PyObject *graph)) \
+    F(int64_t, graph_launch, (accelrt_graph_t graph, accelrt_stream_t stream)) \
+    F(accelrt_blas_t, blas_from, (PyObject *blas)) \
+    F(int64_t, blas_sgemm, (accelrt_blas_t blas, int math, int transpose_a, int transpose_b, int m, int n, int k, float alpha, const float *a, int lda, const float *b, int ldb, float beta, float *out, int ldc)) \
+    F(int64_t, blas_lock, (accelrt_blas_t blas, int math)) \
+    F(void *, blas_handle, (accelrt_blas_t blas)) \
+    F(int64_t, blas_unlock, (accelrt_blas_t blas)) \
+    F(accelrt_conv2d_t, conv2d_from, (PyObject *conv)) \
+    F(int64_t, conv2d_run, (accelrt_conv2d_t conv, const void *x, void *out, const void *residual)) \
+    F(accelrt_pool2d_t, pool2d_from, (PyObject *pool)) \
+    F(int64_t, pool2d_run, (accelrt_pool2d_t pool, const void *x, void *out)) \
+    F(accelrt_rnn_t, rnn_from, (PyObject *rnn)) \
+    F(int64_t, rnn_run, (accelrt_rnn_t rnn, const void *x, void *out, const int32_t *lengths, const void *h, const void *c, void *h_out, void *c_out)) \
+    F(accelrt_tensor_t, tensor_from, (PyObject *tensor)) \
+    F(int64_t, tensor_read, (accelrt_tensor_t tensor, void *ptr, int64_t size, int64_t offset)) \
+    F(int64_t, tensor_write, (accelrt_tensor_t tensor, const void *ptr, int64_t size, int64_t offset)) \
+    F(accelrt_call_t, call_from, (PyObject *call)) \
+    F(int64_t, call_execute, (accelrt_call_t call)) \
+    F(accelrt_plan_t, plan_from, (PyObject *plan)) \
+    F(int64_t, plan_run, (accelrt_plan_t plan, int64_t times, int64_t start)) \
+    F(int64_t, plan_tail_bytes, (accelrt_plan_t plan))
+
+#define ACCELRT_DECLARE(result, name, parameters) static result(*accelrt_##name) parameters;
+ACCELRT_FUNCTIONS(ACCELRT_DECLARE)
+#undef ACCELRT_DECLARE
+
+static inline int accelrt_import_function(PyObject *table, const char *name, void *pointer) {
+    PyObject *capsule = PyDict_GetItemString(table, name);
+    void *function = capsule ? PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule)) : NULL;
+    if (function == NULL) {
+        PyErr_Format(PyExc_ImportError, "the installed accelrt has no %s: upgrade it", name);
+        return -1;
+    }
+    memcpy(pointer, &function, sizeof function);
+    return 0;
+}
+
+/* Returns 0, or -1 with ImportError if the installed accelrt is older than this header. */
+static inline int accelrt_import(void) {
+    PyObject *module = PyImport_ImportModule("accelrt.capi");
+    PyObject *table = module ? PyObject_GetAttrString(module, "__pyx_capi__") : NULL;
+    int failed = table == NULL || accelrt_import_function(table, "api_version", &accelrt_api_version) < 0;
+    if (!failed && accelrt_api_version() < ACCELRT_API_VERSION) {
+        PyErr_Format(PyExc_ImportError, "this module needs accelrt's C API version %d, and %d is installed: upgrade it",
+                     ACCELRT_API_VERSION, accelrt_api_version());
+        failed = 1;
+    }
+#define ACCELRT_IMPORT(result, name, parameters) failed = failed || accelrt_import_function(table, #name, &accelrt_##name) < 0;
+    ACCELRT_FUNCTIONS(ACCELRT_IMPORT)
+#undef ACCELRT_IMPORT
+    Py_XDECREF(table);
+    Py_XDECREF(module);
+    return failed ? -1 : 0;
+}
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
