@@ -11,7 +11,7 @@ from tools.generate import generate
 
 JOBS = len(os.sched_getaffinity(0))
 HEADERS = sorted(map(str, [*Path("include").rglob("*.h"), *Path("accelrt").rglob("*.h")]))
-COMPILE_FLAGS = ["-O2", "-g0"]
+COMPILE_FLAGS = [] if "-fsanitize" in os.environ.get("CFLAGS", "") else ["-O3", "-g0"]
 GENERATED_CODE_FLAGS = ["-Wno-unused-function", "-Wno-discarded-qualifiers"]
 
 DIRECTIVES = {
@@ -59,7 +59,7 @@ def simulated_library(name: str, soname: str) -> Extension:
         include_dirs=["include", str(native)],
         depends=HEADERS,
         define_macros=[("_GNU_SOURCE", "1")],
-        extra_compile_args=[*COMPILE_FLAGS, "-std=gnu11", "-ftree-vectorize", "-Wextra", "-Wno-unused-parameter"],
+        extra_compile_args=[*COMPILE_FLAGS, "-std=gnu11", "-Wextra", "-Wno-unused-parameter"],
         extra_link_args=[f"-Wl,-soname,{soname}", "-Wl,-Bsymbolic-functions"],
         libraries=["m", "dl", "pthread"],
     )

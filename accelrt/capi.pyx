@@ -144,9 +144,11 @@ cdef int64_t kernel_launch(
 ) noexcept nogil:
     if grid == NULL or block == NULL or (arguments == NULL and (<_kernel.KernelState*>kernel).count):
         return refused(NULL_POINTER)
-    return _kernel.kernel_launch(
-        <_kernel.KernelState*>kernel, <_stream.StreamState*>stream, grid, block, shared_memory, arguments
-    )
+    cdef _kernel.Geometry geometry
+    memcpy(geometry.grid, grid, sizeof(geometry.grid))
+    memcpy(geometry.block, block, sizeof(geometry.block))
+    geometry.shared = shared_memory
+    return _kernel.kernel_launch(<_kernel.KernelState*>kernel, <_stream.StreamState*>stream, &geometry, arguments)
 
 
 cdef graph_t graph_from(object graph) except NULL:

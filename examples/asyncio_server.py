@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from hardware import gpu_or_simulator
 
+import accelrt
 from accelrt import cublas, cuda, cufile
 
 RECORDS, WIDTH = 16, 256
@@ -33,7 +34,7 @@ class Scorer:
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
             answer = str(await self.score(int(await reader.readline())))
-        except (OverflowError, ValueError) as error:
+        except (accelrt.Error, OSError, OverflowError, ValueError) as error:
             answer = f"error: {error}"
         writer.write(answer.encode())
         writer.close()

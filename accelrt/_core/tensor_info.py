@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     import numpy as np
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class TensorInfo:
     """A tensor's `name`, `shape`, `dtype` and `nbytes`. `note` says why it is shown as raw bytes, or is None."""
 

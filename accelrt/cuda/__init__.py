@@ -4,10 +4,23 @@ from accelrt.cuda._array import Array, empty, empty_pinned
 from accelrt.cuda._context import Context, get_context
 from accelrt.cuda._copy import copy, copy_async, to_device, view
 from accelrt.cuda._driver import Device, device_count, device_uuid, init, state
-from accelrt.cuda._enums import ContextFlags, State
 from accelrt.cuda._graph import Graph
 from accelrt.cuda._kernel import Kernel
 from accelrt.cuda._stream import Event, Stream
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from accelrt.cuda._enums import ContextFlags, State
+else:
+
+    def __getattr__(name: str) -> object:
+        # Importing enum takes longer than all the rest.
+        if name not in ("ContextFlags", "State"):
+            raise AttributeError(f"module 'accelrt.cuda' has no attribute {name!r}")
+        from accelrt.cuda import _enums
+
+        return getattr(_enums, name)
+
 
 __all__ = [
     "Array",

@@ -12,7 +12,6 @@ def empty_pinned(shape: int | Iterable[int], dtype: object = "float32", device: 
 
 @final
 class Array:
-    def __init__(self) -> None: ...
     @property
     def ptr(self) -> int: ...
     @property

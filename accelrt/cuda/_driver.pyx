@@ -11,7 +11,6 @@ from accelrt.raw cimport CUdevice_attribute, CUuuid
 
 from accelrt._core.loader import load
 from accelrt._core.setup_lock import setup_lock
-from accelrt.cuda._enums import State
 from accelrt.errors import Error, LibraryUnavailable
 
 # What cuInit came to, once it has run: the number of devices, or its failure.
@@ -67,6 +66,8 @@ def init():
 
 def state():
     """Run init(), and return State.LOADED, LOAD_FAILED or INIT_FAILED."""
+    from accelrt.cuda._enums import State
+
     try:
         ensure_init()
     except LibraryUnavailable:

@@ -1,4 +1,5 @@
 cimport cython
+from cpython.object cimport PyObject
 from libc.stdint cimport uint64_t
 
 from accelrt._core.dtypes cimport DType
@@ -27,10 +28,13 @@ cdef struct KernelState:
 cdef struct Value:
     uint64_t words[2]
 
-cdef struct Launch:
+cdef struct Geometry:
     unsigned int grid[3]
     unsigned int block[3]
     unsigned int shared
+
+cdef struct Launch:
+    Geometry geometry
     void* addresses[<int>MAX_OPERANDS]
     Value values[<int>MAX_OPERANDS]
 
@@ -42,18 +46,11 @@ cdef class Kernel(Handle):
     cdef readonly str signature
     cdef tuple labels
 
-    cdef int pack(
-        self, Operands* operands, Launch* launch, object grid, object block, object shared, tuple arguments
-    ) except -1
+    cdef int pack(self, Operands* operands, Launch* launch, PyObject** given, Py_ssize_t count, shared) except -1
     cdef int find(self, bytes image, object keeper) except -1
     cdef int compare_with_driver(self) except -1
 
 
 cdef Status kernel_launch(
-    KernelState* kernel,
-    StreamState* stream,
-    const unsigned int* grid,
-    const unsigned int* block,
-    unsigned int shared,
-    void** addresses,
+    KernelState* kernel, StreamState* stream, const Geometry* geometry, void** addresses
 ) noexcept nogil

@@ -1,6 +1,8 @@
 """Kernels: load PTX or a CUBIN, declare the argument types once, and launch."""
 
 cimport cython
+from cpython.object cimport PyTypeObject
+from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.limits cimport UINT_MAX
 from libc.stdint cimport int64_t, uintptr_t
 
@@ -40,6 +42,20 @@ from accelrt.raw cimport (
 
 from accelrt.errors import CudaError, Unsupported
 
+
+cdef extern from "Python.h":
+    ctypedef void* PyCFunction
+    ctypedef struct PyMethodDef:
+        const char* ml_name
+        PyCFunction ml_meth
+        int ml_flags
+        const char* ml_doc
+    enum:
+        METH_FASTCALL
+        METH_KEYWORDS
+    object PyDescr_NewMethod(PyTypeObject* owner, PyMethodDef* method)
+    void PyType_Modified(PyTypeObject* owner)
+
 cdef enum:
     LOG_BYTES = 4096
 
@@ -76,41 +92,42 @@ cdef inline bint within(const unsigned int* extents, const int* limits) noexcept
     )
 
 
-cdef inline bint fits(
-    const KernelState* kernel, const unsigned int* grid, const unsigned int* block, unsigned int shared
-) noexcept nogil:
+cdef inline bint fits(const KernelState* kernel, const Geometry* geometry) noexcept nogil:
     return (
-        within(grid, kernel.max_grid)
-        and within(block, kernel.max_block)
-        and <int64_t>block[0] * block[1] * block[2] <= kernel.max_threads
-        and shared <= <unsigned int>kernel.max_shared
+        within(geometry.grid, kernel.max_grid)
+        and within(geometry.block, kernel.max_block)
+        and <int64_t>geometry.block[0] * geometry.block[1] * geometry.block[2] <= kernel.max_threads
+        and geometry.shared <= <unsigned int>kernel.max_shared
+    )
+
+
+cdef inline Status enqueue(
+    KernelState* kernel, StreamState* stream, const Geometry* geometry, void** addresses
+) noexcept nogil:
+    """For a caller that has checked the launch, and holds the kernel's module."""
+    cdef const unsigned int* grid = geometry.grid
+    cdef const unsigned int* block = geometry.block
+    cdef Status entered = stream_enter(stream)
+    if entered < 0:
+        return entered
+    return stream_leave(
+        stream,
+        entered,
+        vendor.cuLaunchKernel(
+            kernel.handle, grid[0], grid[1], grid[2], block[0], block[1], block[2], geometry.shared, stream.handle,
+            addresses, NULL,
+        ),
     )
 
 
 cdef Status kernel_launch(
-    KernelState* kernel,
-    StreamState* stream,
-    const unsigned int* grid,
-    const unsigned int* block,
-    unsigned int shared,
-    void** addresses,
+    KernelState* kernel, StreamState* stream, const Geometry* geometry, void** addresses
 ) noexcept nogil:
-    cdef Status status = enter(&kernel.resource)
-    if status < 0:
-        return status
-    if not fits(kernel, grid, block, shared):
-        return leave(&kernel.resource, refused(BAD_LAUNCH))
-    cdef Status entered = stream_enter(stream)
-    if entered < 0:
-        return leave(&kernel.resource, entered)
+    if not fits(kernel, geometry):
+        return refused(BAD_LAUNCH)
     if stream.context.device != kernel.device:
-        status = refused(NO_SUCH_DEVICE)
-    else:
-        status = vendor.cuLaunchKernel(
-            kernel.handle, grid[0], grid[1], grid[2], block[0], block[1], block[2], shared, stream.handle,
-            addresses, NULL,
-        )
-    return leave(&kernel.resource, stream_leave(stream, entered, status))
+        return refused(NO_SUCH_DEVICE)
+    return enter(&kernel.resource) or leave(&kernel.resource, enqueue(kernel, stream, geometry, addresses))
 
 
 cdef inline unsigned int as_extent(object value, str name) except? 0:
@@ -234,55 +251,38 @@ cdef class Kernel(Handle):
             )
         return 0
 
-    cdef int pack(
-        self, Operands* operands, Launch* launch, object grid, object block, object shared, tuple arguments
-    ) except -1:
+    cdef int pack(self, Operands* operands, Launch* launch, PyObject** given, Py_ssize_t count, shared) except -1:
+        """`given` is the grid, the block and then the kernel's own arguments."""
         cdef KernelState* state = &self.state
         cdef int index, device = (<Stream>operands.stream).state.context.device
+        cdef PyObject** labels = PySequence_Fast_ITEMS(self.labels)
+        self.require_open()
         add_holdings(operands, self.owned())
         if device != state.device:
             raise ValueError(f"stream is on device {device}, but the kernel is on device {state.device}")
-        if len(arguments) != state.count:
-            raise TypeError(f"{self.name} takes {state.count} arguments ({self.signature}), not {len(arguments)}")
-        read_extents(grid, launch.grid, "grid")
-        read_extents(block, launch.block, "block")
-        launch.shared = as_extent(shared, "shared_memory")
-        if not fits(state, launch.grid, launch.block, launch.shared):
+        if count - 2 != state.count:
+            raise TypeError(f"{self.name} takes {state.count} arguments ({self.signature}), not {count - 2}")
+        read_extents(<object>given[0], launch.geometry.grid, "grid")
+        read_extents(<object>given[1], launch.geometry.block, "block")
+        launch.geometry.shared = as_extent(shared, "shared_memory")
+        if not fits(state, &launch.geometry):
             raise ValueError(
-                f"grid {grid}, block {block} and shared_memory {shared} are outside the limits of {self.name}: "
-                f"grid 1 to {tuple(state.max_grid)}, block 1 to {tuple(state.max_block)} with "
+                f"grid {<object>given[0]}, block {<object>given[1]} and shared_memory {shared} are outside the limits "
+                f"of {self.name}: grid 1 to {tuple(state.max_grid)}, block 1 to {tuple(state.max_block)} with "
                 f"{state.max_threads} threads in all, and {state.max_shared} bytes"
             )
         for index in range(state.count):
             launch.addresses[index] = &launch.values[index]
             if state.parameters[index].pointer:
                 pack_pointer(
-                    operands, &state.parameters[index], arguments[index], &launch.values[index], device,
-                    <str>self.labels[index],
+                    operands, &state.parameters[index], <object>given[2 + index], &launch.values[index], device,
+                    <str>labels[index],
                 )
             else:
                 pack_scalar(
-                    arguments[index], state.parameters[index].dtype, &launch.values[index], <str>self.labels[index]
+                    <object>given[2 + index], state.parameters[index].dtype, &launch.values[index], <str>labels[index]
                 )
         return 0
-
-    def launch(self, stream, grid, block, /, *arguments, shared_memory=0):
-        """Enqueue the kernel. `grid` and `block` are an int or a tuple; `shared_memory` is dynamic, in bytes."""
-        cdef Stream target = <Stream>stream if type(stream) is Stream else as_stream(stream, self.state.device)
-        cdef Launch launch
-        cdef Operands operands
-        cdef Status status
-        start_operands(&operands, target)
-        try:
-            self.pack(&operands, &launch, grid, block, shared_memory, arguments)
-            follow_producers(&operands)
-            with nogil:
-                status = kernel_launch(
-                    &self.state, &target.state, launch.grid, launch.block, launch.shared, launch.addresses
-                )
-            keep_operands(&operands, status)
-        finally:
-            drop_operands(&operands)
 
     @property
     def device(self):
@@ -301,3 +301,35 @@ cdef class Kernel(Handle):
 
     def __repr__(self):
         return f"<accelrt.cuda.Kernel {self.name}({self.signature})>"
+
+
+cdef object launch_method(Kernel kernel, PyObject** given, Py_ssize_t count, PyObject* keywords):
+    cdef Launch launch
+    cdef Operands operands
+    cdef Status status
+    if count < 3 or (keywords != NULL and <tuple>keywords not in ((), ("shared_memory",))):
+        raise TypeError("launch takes (stream, grid, block, *arguments), and the keyword shared_memory")
+    shared = <object>given[count] if keywords != NULL and <tuple>keywords else 0
+    stream = <object>given[0]
+    cdef Stream target = <Stream>stream if type(stream) is Stream else as_stream(stream, kernel.state.device)
+    start_operands(&operands, target)
+    try:
+        kernel.pack(&operands, &launch, given + 1, count - 1, shared)
+        follow_producers(&operands)
+        with nogil:
+            status = enqueue(&kernel.state, &target.state, &launch.geometry, launch.addresses)
+        keep_operands(&operands, status)
+    finally:
+        drop_operands(&operands)
+
+
+# Cython would gather *arguments into two tuples on each call, so this method is declared by hand.
+cdef PyMethodDef LAUNCH = PyMethodDef(
+    b"launch",
+    <PyCFunction><void*>launch_method,
+    METH_FASTCALL | METH_KEYWORDS,
+    b"launch($self, stream, grid, block, /, *arguments, shared_memory=0)\n--\n\n"
+    b"Enqueue the kernel. `grid` and `block` are an int or a tuple; `shared_memory` is dynamic, in bytes.",
+)
+(<dict>(<PyTypeObject*>Kernel).tp_dict)["launch"] = PyDescr_NewMethod(<PyTypeObject*>Kernel, &LAUNCH)
+PyType_Modified(<PyTypeObject*>Kernel)

@@ -79,7 +79,10 @@ cdef inline void add_operand(
     Operands* operands, object owner, object source, char* ptr, int64_t extent, int device, bint written
 ) noexcept:
     Py_INCREF(owner)
-    operands.items[operands.count] = Operand(<PyObject*>owner, <PyObject*>source, ptr, extent, device, written, NULL)
+    # Field by field: a struct literal is built on the stack and copied, which stalls the processor.
+    cdef Operand* operand = &operands.items[operands.count]
+    operand.owner, operand.source, operand.producer = <PyObject*>owner, <PyObject*>source, NULL
+    operand.ptr, operand.extent, operand.device, operand.written = ptr, extent, device, written
     operands.count += 1
 
 

@@ -4,7 +4,7 @@ cimport cython
 from cpython.list cimport PyList_GET_SIZE
 
 from accelrt._core.arguments cimport as_count
-from accelrt._core.resource cimport CUDA_RUNTIME, enter_if_alive, pass_gate
+from accelrt._core.resource cimport CUDA_RUNTIME, enter_if_alive, is_open, pass_gate
 from accelrt._core.status cimport CAPTURING, CLOSED, check, first_failure, is_vendor_code, refused
 from accelrt._core.threads cimport atomic_store
 from accelrt.cuda._context cimport primary_context
@@ -21,7 +21,13 @@ from accelrt.raw cimport (
     CUstreamCaptureStatus,
 )
 
+from _weakref import ref
+
 from accelrt.errors import Busy
+
+# The Stream of each handle, weakly. Were another library's stream wrapped afresh for each call, each
+# wrapper would wait for the stream as it went.
+cdef dict known = {}
 
 
 cdef Status destroy_event(void* event) noexcept nogil:
@@ -247,25 +253,49 @@ cdef Stream stream_over(ContextState* context, CUstream handle, object lender):
     return stream
 
 
-cdef Stream borrow(object source, object device, int default_device):
+cdef ContextState* context_for(object source, uintptr_t handle, object device, int default_device) except NULL:
+    if handle <= CU_STREAM_PER_THREAD:
+        # Every device has default streams with these handles. torch's object says whose it is.
+        return primary_context(getattr(source, "device_index", default_device) if device is None else device)
+    cdef ContextState* context = context_of(<CUstream>handle)
+    if device is not None and primary_context(device) != context:
+        raise ValueError(f"device is {device}, but the stream is on device {context.device}")
+    return context
+
+
+cdef object key_of(uintptr_t handle, int device):
+    if handle > CU_STREAM_PER_THREAD:
+        return handle
+    return handle, device
+
+
+cdef Stream known_stream(object key):
+    reference = known.get(key)
+    cdef Stream stream = reference() if reference is not None else None
+    return stream if stream is not None and is_open(&stream.state.resource) else None
+
+
+cdef Stream make_known(Stream stream):
+    key = key_of(<uintptr_t>stream.state.handle, stream.state.context.device)
+    known[key] = ref(stream, lambda dead: known.pop(key, None) if known.get(key) is dead else None)
+    return stream
+
+
+cdef Stream as_stream(object source, int device):
+    """A `stream=` argument. A default stream that names no device is taken to be on `device`."""
+    if type(source) is Stream:
+        (<Stream>source).require_open()
+        return <Stream>source
     cdef uintptr_t handle = handle_of(source)
     cdef ContextState* context
-    if handle > CU_STREAM_PER_THREAD:
-        context = context_of(<CUstream>handle)
-        if device is not None and primary_context(device) != context:
-            raise ValueError(f"device is {device}, but the stream is on device {context.device}")
-    else:
-        # Every device has default streams with these handles. torch's object says whose it is.
-        context = primary_context(getattr(source, "device_index", default_device) if device is None else device)
-    return stream_over(context, <CUstream>handle, source)
-
-
-cdef Stream as_stream(object stream, int device):
-    """A `stream=` argument. A default stream that names no device is taken to be on `device`."""
-    if type(stream) is Stream:
-        (<Stream>stream).require_open()
-        return <Stream>stream
-    return borrow(stream, None, max(device, 0))
+    cdef Stream stream = known_stream(handle)
+    if stream is None:
+        context = context_for(source, handle, None, max(device, 0))
+        stream = known_stream(key_of(handle, context.device))
+        if stream is None:
+            return make_known(stream_over(context, <CUstream>handle, source))
+    stream.require_open()
+    return stream
 
 
 @cython.final
@@ -289,14 +319,17 @@ cdef class Stream(Handle):
             if status >= 0:
                 status = unbind(status, vendor.cuStreamCreate(&self.state.handle, CU_STREAM_NON_BLOCKING))
         check(status)
+        make_known(self)
 
     @staticmethod
     def wrap(stream, device=None):
         """Borrow another library's stream: an object with __cuda_stream__, torch's, CuPy's or a handle.
 
-        `device` is needed only for a default stream. A bare handle must outlive the result.
+        `device` is needed only for a default stream. Close the result before a bare handle is destroyed.
         """
-        return borrow(stream, device, 0)
+        cdef uintptr_t handle = handle_of(stream)
+        owner = known_stream(handle)
+        return stream_over(context_for(stream, handle, device, 0), <CUstream>handle, owner or stream)
 
     def synchronize(self):
         """Wait for all the work on the stream."""

@@ -32,7 +32,7 @@ cdef struct ConvState:
 cdef class Conv2d(Operation):
     cdef ConvState state
 
-    cdef int take(self, Operands* operands, Run* run, object x, object out, object residual) except -1
+    cdef int take_arrays(self, Operands* operands, Run* run, object x, object out, object residual) except -1
 
 
 cdef Conv2d prepare_conv(

@@ -211,7 +211,7 @@ cdef Conv2d prepare_conv(
 cdef class Conv2d(Operation):
     """A prepared convolution: see Dnn.conv2d."""
 
-    cdef int take(self, Operands* operands, Run* run, object x, object out, object residual) except -1:
+    cdef int take_arrays(self, Operands* operands, Run* run, object x, object out, object residual) except -1:
         self.take_ends(operands, run, x, out)
         if residual is not None:
             run.residual = self.take_array(operands, residual, &self.common.out, READABLE, "residual")
@@ -225,7 +225,7 @@ cdef class Conv2d(Operation):
         cdef Run run
         start_operands(&operands, self.stream())
         try:
-            self.take(&operands, &run, x, out, residual)
+            self.take_arrays(&operands, &run, x, out, residual)
             self.enqueue(&operands, &run)
         finally:
             drop_operands(&operands)

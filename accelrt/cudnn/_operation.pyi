@@ -13,7 +13,6 @@ class DnnHandle(Handle):
 
 @disjoint_base
 class Operation(Handle):
-    def __init__(self) -> None: ...
     @property
     def dnn(self) -> DnnHandle: ...
     @property

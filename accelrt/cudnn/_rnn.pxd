@@ -35,7 +35,7 @@ cdef class Rnn(Operation):
     cdef RnnState state
     cdef bytearray full_lengths
 
-    cdef object take(self, Operands* operands, Run* run, x, out, lengths, state, state_out)
+    cdef object take_arrays(self, Operands* operands, Run* run, x, out, lengths, state, state_out)
     cdef int take_state(self, Operands* operands, void** pointers, object arrays, int wanted, str name) except -1
 
 

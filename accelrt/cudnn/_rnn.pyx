@@ -5,9 +5,10 @@ from libc.stdint cimport int64_t
 
 from accelrt._core cimport vendor
 from accelrt._core.arguments cimport as_count, as_shape
-from accelrt._core.dtypes cimport DType, dtype_facts, dtype_name
+from accelrt._core.dtypes cimport UINT8, DType, dtype_facts, dtype_name
 from accelrt._core.span cimport READABLE, WRITABLE, Span, shape_of
 from accelrt._core.status cimport BAD_LENGTHS, Status, check, refused
+from accelrt.cuda._array cimport array_over
 from accelrt.cuda._context cimport ContextState
 from accelrt.cuda._dispose cimport Release
 from accelrt.cuda._memory cimport Copy, Memory, allocate, copy_blocking
@@ -25,7 +26,6 @@ from accelrt.raw cimport (
     CUDNN_RNN_DATA_LAYOUT_SEQ_MAJOR_PACKED,
     CUDNN_RNN_DATA_LAYOUT_SEQ_MAJOR_UNPACKED,
     CUDNN_RNN_DOUBLE_BIAS,
-    CUDNN_RNN_NO_BIAS,
     CUDNN_RNN_PADDED_IO_DISABLED,
     CUDNN_RNN_PADDED_IO_ENABLED,
     CUdeviceptr,
@@ -97,7 +97,7 @@ cdef Status build_and_measure(OperationState* operation) noexcept nogil:
     )
 
 
-cdef int describe_rnn(Rnn rnn, int layers, int directions, bint has_biases) except -1:
+cdef int describe_rnn(Rnn rnn, int layers, int directions) except -1:
     cdef RnnState* state = &rnn.state
     cdef int hidden = state.state_shape.extents[2]
     cdef Status status
@@ -111,7 +111,7 @@ cdef int describe_rnn(Rnn rnn, int layers, int directions, bint has_biases) exce
             state.rnn,
             CUDNN_RNN_ALGO_PERSIST_DYNAMIC if state.persistent else CUDNN_RNN_ALGO_STANDARD,
             CUDNN_LSTM if state.has_cell_state else CUDNN_GRU,
-            CUDNN_RNN_DOUBLE_BIAS if has_biases else CUDNN_RNN_NO_BIAS,
+            CUDNN_RNN_DOUBLE_BIAS,  # zero if there are none: cuDNN refuses a persistent RNN without them
             <cudnnDirectionMode_t>(directions - 1), CUDNN_LINEAR_INPUT,
             state.common.data_type, state.common.compute_type, state.common.math,
             state.common.x.extents[2], hidden, hidden, layers, NULL,
@@ -216,13 +216,14 @@ cdef Rnn prepare_rnn(
     state.full_lengths = <int32_t*><char*>rnn.full_lengths
 
     rnn.start(&state.common, dnn, dtype, math)
-    describe_rnn(rnn, layers, directions, len(arranged) > 2 * layers * directions)
+    describe_rnn(rnn, layers, directions)
     rnn.prepare(build_and_measure)
     cdef ContextState* context = dnn.stream.state.context
     cdef Memory space = allocate(context, state.weights_bytes, False)
     cdef Memory workspace = allocate(context, state.workspace_bytes, False)
     cdef Memory lengths = allocate(context, len(rnn.full_lengths), False)
     state.weights, state.workspace, state.device_lengths = space.ptr, workspace.ptr, <int32_t*>lengths.ptr
+    array_over(space, space.ptr, (space.nbytes,), UINT8).fill(0)
     copy_weights(rnn, arranged, _rnn_weights.GATES[cell])
     rnn.own((space, workspace, lengths))
     return rnn
@@ -251,7 +252,7 @@ cdef class Rnn(Operation):
                 refuse_overlap(operands, operands.count - 1)
         return 0
 
-    cdef object take(self, Operands* operands, Run* run, x, out, lengths, state, state_out):
+    cdef object take_arrays(self, Operands* operands, Run* run, x, out, lengths, state, state_out):
         """Returns what keeps `run.lengths` alive."""
         self.take_ends(operands, run, x, out)
         self.take_state(operands, run.state, state, READABLE, "state")
@@ -276,7 +277,7 @@ cdef class Rnn(Operation):
         cdef Run run
         start_operands(&operands, self.stream())
         try:
-            _lengths = self.take(&operands, &run, x, out, lengths, state, state_out)
+            _lengths = self.take_arrays(&operands, &run, x, out, lengths, state, state_out)
             self.enqueue(&operands, &run)
         finally:
             drop_operands(&operands)

@@ -4,7 +4,6 @@ from accelrt._core.resource import Handle
 
 @final
 class Registration(Handle):
-    def __init__(self) -> None: ...
     @property
     def active(self) -> bool: ...
     @property

@@ -6,7 +6,6 @@ from accelrt.neuron._tensor import Tensor
 
 @final
 class Call(Handle):
-    def __init__(self) -> None: ...
     @property
     def inputs(self) -> Mapping[str, Tensor]: ...
     @property

@@ -100,7 +100,7 @@ cdef class Model(Handle):
         self.calls = WeakSet()
         check(enter(&self.state.resource))
         try:
-            self.load(code, first, ranks[0], ranks[1])
+            self.place(code, first, ranks[0], ranks[1])
             self.read_signature(runtime.version)
         except NeuronError as error:
             if self.state.handle == NULL:
@@ -111,7 +111,7 @@ cdef class Model(Handle):
                 leave(&self.state.resource, 0)
         self.own((deque(),))  # the calls that run() is not using
 
-    cdef int load(self, code, int32_t first, uint32_t rank, uint32_t world_size) except -1:
+    cdef int place(self, code, int32_t first, uint32_t rank, uint32_t world_size) except -1:
         cdef nrt_model_info_t info = nrt_model_info_t(first)
         cdef size_t filled = 0
         cdef Span span

@@ -27,7 +27,7 @@ cdef class Tensor(Handle):
     cdef Tensor part(self, int64_t offset, tuple shape, DType dtype)
     cdef bint has_shape_of(self, const Span* span) except -1
     cdef int64_t place(self, const Span* span, object offset, str name) except -1
-    cdef bint overlaps(self, int64_t offset, int64_t size, Tensor other, int64_t other_offset, int64_t other_size) noexcept
+    cdef bint overlaps(self, int64_t offset, int64_t size, Tensor other, int64_t other_at, int64_t other_size) noexcept
 
 
 cdef Status tensor_read(TensorState* tensor, void* target, int64_t offset, int64_t size) noexcept nogil

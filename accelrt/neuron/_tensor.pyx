@@ -173,8 +173,8 @@ cdef class Tensor(Handle):
         """A tensor of any shape and dtype over its memory from `offset` on."""
         return self.part(as_count(offset, "offset"), as_shape(shape, "shape"), dtype_from(dtype))
 
-    cdef bint overlaps(self, int64_t offset, int64_t size, Tensor other, int64_t other_offset, int64_t other_size) noexcept:
-        cdef int64_t distance = self.start + offset - other.start - other_offset
+    cdef bint overlaps(self, int64_t offset, int64_t size, Tensor other, int64_t other_at, int64_t other_size) noexcept:
+        cdef int64_t distance = self.start + offset - other.start - other_at
         return self.storage is other.storage and -size < distance < other_size
 
     def copy_from(self, Tensor source, *, size=None, offset=0, source_offset=0):

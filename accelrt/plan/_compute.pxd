@@ -9,6 +9,6 @@ from accelrt.plan._step cimport Step
 
 cdef Step gemm_step(Blas blas, a, b, out, double alpha, double beta, bint transpose_a, bint transpose_b, math)
 cdef Step dnn_step(Operation operation, x, out, tuple options)
-cdef Step kernel_step(Kernel kernel, Stream stream, grid, block, shared_memory, tuple arguments)
+cdef Step kernel_step(Kernel kernel, Stream stream, tuple arguments, shared_memory)
 cdef Step graph_step(Graph graph, Stream stream)
 cdef Step execute_step(Call call)

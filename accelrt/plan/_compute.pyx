@@ -1,6 +1,7 @@
 """The steps of a plan that compute."""
 
 cimport cython
+from cpython.sequence cimport PySequence_Fast_ITEMS
 
 from accelrt._core.precision cimport as_math
 from accelrt._core.resource cimport is_open, pass_gate
@@ -60,9 +61,10 @@ cdef Step dnn_step(Operation operation, x, out, tuple options):
     start_operands(&operands, operation.stream())
     try:
         if type(operation) is Conv2d:
-            (<Conv2d>operation).take(&operands, &step.arrays, x, out, options[0])
+            (<Conv2d>operation).take_arrays(&operands, &step.arrays, x, out, options[0])
         elif type(operation) is Rnn:
-            step.lengths = (<Rnn>operation).take(&operands, &step.arrays, x, out, options[0], options[1], options[2])
+            lengths, state, state_out = options
+            step.lengths = (<Rnn>operation).take_arrays(&operands, &step.arrays, x, out, lengths, state, state_out)
         else:
             operation.take_ends(&operands, &step.arrays, x, out)
         step.adopt(&operands)
@@ -78,19 +80,16 @@ cdef class KernelStep(Step):
     cdef Launch launch
 
     cdef Status run(self, Progress* progress) noexcept nogil:
-        cdef Launch* launch = &self.launch
-        return kernel_launch(
-            &self.kernel.state, &self.stream.state, launch.grid, launch.block, launch.shared, launch.addresses
-        )
+        return kernel_launch(&self.kernel.state, &self.stream.state, &self.launch.geometry, self.launch.addresses)
 
 
-cdef Step kernel_step(Kernel kernel, Stream stream, grid, block, shared_memory, tuple arguments):
+cdef Step kernel_step(Kernel kernel, Stream stream, tuple arguments, shared_memory):
     cdef KernelStep step = KernelStep.__new__(KernelStep)
     cdef Operands operands
     step.label, step.kernel = f"launch of {kernel.name}", kernel
     start_operands(&operands, stream)
     try:
-        kernel.pack(&operands, &step.launch, grid, block, shared_memory, arguments)
+        kernel.pack(&operands, &step.launch, PySequence_Fast_ITEMS(arguments), len(arguments), shared_memory)
         step.adopt(&operands)
     finally:
         drop_operands(&operands)

@@ -11,7 +11,6 @@ from accelrt.neuron import Call
 
 @final
 class Plan(Handle):
-    def __init__(self) -> None: ...
     def read(
         self,
         file: File,

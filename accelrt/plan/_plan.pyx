@@ -141,8 +141,7 @@ cdef class Plan(Handle):
         if type(work) is Graph and not arguments:
             self.add(graph_step(work, as_stream(stream, (<Graph>work).state.device)))
         elif type(work) is Kernel and len(arguments) >= 2:
-            grid, block = arguments[:2]
-            self.add(kernel_step(work, as_stream(stream, work.device), grid, block, shared_memory, arguments[2:]))
+            self.add(kernel_step(work, as_stream(stream, work.device), arguments, shared_memory))
         else:
             raise TypeError("launch takes (kernel, stream, grid, block, *arguments) or (graph, stream)")
 

@@ -46,7 +46,7 @@ cdef class Step:
 
     cdef Status run(self, Progress* progress) noexcept nogil
     cdef object failure(self, Status status)
-    cdef int take(self, object source, Span* span, int wanted, str name) except -1
+    cdef int add_array(self, object source, Span* span, int wanted, str name) except -1
     cdef int adopt(self, Operands* operands) except -1
     cdef int add_memory(self, Memory memory, bint written) except -1
     cdef bint conflicts_with(self, Step other) except -1

@@ -48,7 +48,7 @@ cdef class Step:
     cdef object failure(self, Status status):
         return exception_for(status)
 
-    cdef int take(self, object source, Span* span, int wanted, str name) except -1:
+    cdef int add_array(self, object source, Span* span, int wanted, str name) except -1:
         """Take an array for a step that blocks."""
         owner = take(source, span, wanted, name)
         cdef Access access = new_access(owner, span.ptr, span.nbytes, wanted & WRITABLE)

@@ -51,7 +51,7 @@ cdef Step file_step(File file, buf, offset, stride, size, buf_offset, buf_stride
     cdef Span span
     cdef Status status
     step.label, step.file = "write" if write else "read", file
-    step.take(buf, &span, READABLE if write else WRITABLE, "buf")
+    step.add_array(buf, &span, READABLE if write else WRITABLE, "buf")
     if size is None and as_count(buf_stride, "buf_stride"):
         size = buf_stride
     describe_transfer(&step.transfer, &span, offset, size, buf_offset, write)
@@ -95,7 +95,7 @@ cdef class CopyStep(Step):
 cdef TensorState* take_end(CopyStep step, object array, Span* span, int wanted, str name) except? NULL:
     """One end of a blocking copy. A Neuron tensor is described as a span with no address."""
     if type(array) is not Tensor:
-        step.take(array, span, wanted, name)
+        step.add_array(array, span, wanted, name)
         return NULL
     cdef Tensor tensor = array
     tensor.require_open()

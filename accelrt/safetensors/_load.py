@@ -13,8 +13,10 @@ from accelrt._core.tensor_info import TensorInfo
 from accelrt.errors import CufileError, FormatError
 from accelrt.safetensors._checkpoint import locate
 from accelrt.safetensors._header import Entry
+from accelrt.safetensors._pages import prefer_huge_pages
 
 _GROUP_BYTES = 128 << 20  # read between two reports of progress
+_HUGE_PAGE_BYTES = 256 << 10  # neighbours of this size can share one
 _REGISTERED_BYTES = 16 << 20  # registering less costs more than it saves
 
 _Request = tuple[Any, int, int, int]  # as File.read_many takes it
@@ -33,7 +35,10 @@ def _allocate(info: TensorInfo, device: int | cuda.Device | None) -> Any:
         raise FormatError(f"tensor {info.name!r} has {len(info.shape)} dimensions; the limit is {MAX_NDIM}")
     try:
         if device is None:
-            return numpy.empty(info.shape, _numpy_dtype(info.dtype_name))
+            array = numpy.empty(info.shape, _numpy_dtype(info.dtype_name))
+            if info.nbytes >= _HUGE_PAGE_BYTES:
+                prefer_huge_pages(array)
+            return array
         return cuda.empty(info.shape, info.dtype_name, device)
     except (OverflowError, ValueError):  # empty, but with other extents that are vast
         raise FormatError(f"tensor {info.name!r} has the shape {info.shape}, which no array can have") from None

@@ -65,5 +65,5 @@ def array_at(address: int, nbytes: int, dtype: str) -> Any:
 
     from accelrt._core.dtypes import itemsize, to_numpy
 
-    memory = (ctypes.c_char * nbytes).from_address(address)
+    memory = memoryview((ctypes.c_char * nbytes).from_address(address))
     return numpy.frombuffer(memory, to_numpy(dtype), nbytes // itemsize(dtype))

@@ -23,7 +23,8 @@ static PyObject *read_blocks(PyObject *module, PyObject *arguments) {
 }
 
 static PyMethodDef methods[] = {
-    {"read_blocks", read_blocks, METH_VARARGS, "Fill an idle array from a file, a block at a time; return the byte count."},
+    {"read_blocks", read_blocks, METH_VARARGS,
+     "Fill an idle array from a file, a block at a time; return the byte count."},
     {NULL, NULL, 0, NULL},
 };
 

@@ -17,6 +17,7 @@ sim_context *sim_current(void) { return thread.depth ? sim_find_context(thread.c
 CUresult sim_require(CUcontext wanted) {
     sim_context *current = sim_current();
     if (!current) return sim_violation(CUDA_ERROR_INVALID_CONTEXT, "no context is current");
-    if (wanted && current->handle != wanted) return sim_violation(CUDA_ERROR_INVALID_CONTEXT, "another context is current");
+    if (wanted && current->handle != wanted)
+        return sim_violation(CUDA_ERROR_INVALID_CONTEXT, "another context is current");
     return CUDA_SUCCESS;
 }

@@ -13,7 +13,10 @@ typedef struct {
 static slot *slots;
 static size_t slot_count, capacity, first_free = SIZE_MAX;
 static uintptr_t serial;
-static struct { const char *kind; long count; } tallies[KIND_LIMIT];
+static struct {
+    const char *kind;
+    long count;
+} tallies[KIND_LIMIT];
 
 void sim_tally(const char *kind, long change) {
     int index = 0;

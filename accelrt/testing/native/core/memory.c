@@ -31,7 +31,8 @@ static size_t padded(size_t size) { return (size / ALIGNMENT + 2) * ALIGNMENT; }
 
 /* It moves ever onwards, so a freed address stays invalid for a long time. */
 static char *unused_range(size_t size) {
-    if (!space) cursor = space = mmap(NULL, ADDRESS_SPACE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (!space)
+        cursor = space = mmap(NULL, ADDRESS_SPACE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     for (int laps = 0; space != MAP_FAILED && laps < 2;) {
         size_t after = first_after(cursor + padded(size));
         const sim_block *last = after ? &blocks[after - 1] : NULL;
@@ -54,8 +55,10 @@ CUresult sim_allocate(sim_block_kind kind, size_t size, void **address) {
     if (kind == SIM_REGISTERED) {
         if (sim_block_at(*address)) return CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
     } else {
-        if (size > SIM_DEVICE_BYTES - (kind == SIM_DEVICE ? used_bytes[block.device] : 0)) return CUDA_ERROR_OUT_OF_MEMORY;
-        if (posix_memalign((void **)&block.bytes, kind == SIM_DEVICE ? 16 : PAGE, size)) return CUDA_ERROR_OUT_OF_MEMORY;
+        if (size > SIM_DEVICE_BYTES - (kind == SIM_DEVICE ? used_bytes[block.device] : 0))
+            return CUDA_ERROR_OUT_OF_MEMORY;
+        if (posix_memalign((void **)&block.bytes, kind == SIM_DEVICE ? 16 : PAGE, size))
+            return CUDA_ERROR_OUT_OF_MEMORY;
         block.address = kind == SIM_DEVICE ? unused_range(size) : block.bytes;
         if (!block.address) return free(block.bytes), CUDA_ERROR_OUT_OF_MEMORY;
         memset(block.bytes, 0xFF, size < SCRIBBLE_LIMIT ? size : SCRIBBLE_LIMIT); /* NaN in every float type */

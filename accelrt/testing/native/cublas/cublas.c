@@ -95,7 +95,8 @@ static double *gather(const gemm *job, const matrix *from, int item, size_t rows
     double *values = bytes ? malloc(rows * columns * sizeof(double)) : NULL;
     for (size_t column = 0; values && column < columns; column++)
         for (size_t row = 0; row < rows; row++) {
-            double value = sim_read(bytes, job->type, from->transposed ? row * from->leading + column : column * from->leading + row);
+            double value = sim_read(bytes, job->type,
+                                    from->transposed ? row * from->leading + column : column * from->leading + row);
             values[column * rows + row] = job->tf32 ? sim_to_tf32(value) : value;
         }
     return values;
@@ -113,36 +114,47 @@ static CUresult run_gemm(const void *payload) {
         if (valid) sim_multiply_add(n, m, k, b, a, product);
         for (size_t index = 0; valid && index < m * n; index++) {
             size_t at = index / m * job->c.leading + index % m;
-            sim_write(c, job->type, at, job->alpha * product[index] + (job->beta ? job->beta * sim_read(c, job->type, at) : 0));
+            sim_write(c, job->type, at,
+                      job->alpha * product[index] + (job->beta ? job->beta * sim_read(c, job->type, at) : 0));
         }
         free(a), free(b), free(product);
     }
     return valid ? CUDA_SUCCESS : CUDA_ERROR_ILLEGAL_ADDRESS;
 }
 
-static bool holds(const matrix *of, int rows, int columns) { return of->leading >= 1 && of->leading >= (of->transposed ? columns : rows); }
+static bool holds(const matrix *of, int rows, int columns) {
+    return of->leading >= 1 && of->leading >= (of->transposed ? columns : rows);
+}
 
-static cublasStatus_t enqueue(blas *found, gemm job, const void *alpha, const void *beta, cudaDataType data, cublasComputeType_t compute) {
+static cublasStatus_t enqueue(blas *found, gemm job, const void *alpha, const void *beta, cudaDataType data,
+                              cublasComputeType_t compute) {
     sim_stream *stream = sim_stream_of(found->stream);
-    if (job.m < 0 || job.n < 0 || job.k < 0 || !holds(&job.a, job.m, job.k) || !holds(&job.b, job.k, job.n) || !holds(&job.c, job.m, job.n))
+    if (job.m < 0 || job.n < 0 || job.k < 0 || !holds(&job.a, job.m, job.k) || !holds(&job.b, job.k, job.n) ||
+        !holds(&job.c, job.m, job.n))
         return sim_violation(CUBLAS_STATUS_INVALID_VALUE, "a size or a leading dimension is wrong");
     if ((data == CUDA_R_64F) != (compute == CUBLAS_COMPUTE_64F)) return CUBLAS_STATUS_NOT_SUPPORTED;
-    if (stream && stream->capture && !found->workspace) sim_violation(0, "captured without a workspace of the graph's own");
+    if (stream && stream->capture && !found->workspace)
+        sim_violation(0, "captured without a workspace of the graph's own");
     job.type = data == CUDA_R_16F ? SIM_F16 : data == CUDA_R_16BF ? SIM_BF16 : data == CUDA_R_32F ? SIM_F32 : SIM_F64;
-    job.tf32 = data == CUDA_R_32F && (compute == CUBLAS_COMPUTE_32F_FAST_TF32 || found->math == CUBLAS_TF32_TENSOR_OP_MATH);
+    job.tf32 =
+        data == CUDA_R_32F && (compute == CUBLAS_COMPUTE_32F_FAST_TF32 || found->math == CUBLAS_TF32_TENSOR_OP_MATH);
     job.alpha = sim_scale(alpha, job.type), job.beta = sim_scale(beta, job.type);
     job.workspace = found->workspace, job.workspace_size = found->workspace_size;
     if (!job.m || !job.n) return CUBLAS_STATUS_SUCCESS;
-    return sim_enqueue(found->stream, run_gemm, &job, sizeof job) ? CUBLAS_STATUS_EXECUTION_FAILED : CUBLAS_STATUS_SUCCESS;
+    return sim_enqueue(found->stream, run_gemm, &job, sizeof job) ? CUBLAS_STATUS_EXECUTION_FAILED
+                                                                  : CUBLAS_STATUS_SUCCESS;
 }
 
 #define PRODUCT(a_stride, b_stride, c_stride, count) \
-    (gemm){.a = {(const char *)a, lda, a_stride, op_a != CUBLAS_OP_N}, .b = {(const char *)b, ldb, b_stride, op_b != CUBLAS_OP_N}, \
-           .c = {(const char *)c, ldc, c_stride, false}, .m = m, .n = n, .k = k, .batch = count}
+    (gemm) { \
+        .a = {(const char *)a, lda, a_stride, op_a != CUBLAS_OP_N}, \
+        .b = {(const char *)b, ldb, b_stride, op_b != CUBLAS_OP_N}, .c = {(const char *)c, ldc, c_stride, false}, \
+        .m = m, .n = n, .k = k, .batch = count \
+    }
 
-cublasStatus_t cublasSgemm_v2(cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b, int m, int n, int k,
-                              const float *alpha, const float *a, int lda, const float *b, int ldb, const float *beta,
-                              float *c, int ldc) {
+cublasStatus_t cublasSgemm_v2(cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b, int m, int n,
+                              int k, const float *alpha, const float *a, int lda, const float *b, int ldb,
+                              const float *beta, float *c, int ldc) {
     BLAS_CALL(found, handle);
     return enqueue(found, PRODUCT(0, 0, 0, 1), alpha, beta, CUDA_R_32F, CUBLAS_COMPUTE_32F);
 }

@@ -16,7 +16,8 @@ static CUresult create(const char *kind, CUcontext *handle, CUdevice device) {
 
 static CUresult push(CUcontext context) {
     sim_thread *thread = sim_this_thread();
-    if (!sim_find_context(context)) return sim_violation(CUDA_ERROR_INVALID_CONTEXT, "%p is not a live context", context);
+    if (!sim_find_context(context))
+        return sim_violation(CUDA_ERROR_INVALID_CONTEXT, "%p is not a live context", context);
     if (thread->depth == SIM_STACK_LIMIT) return sim_violation(CUDA_ERROR_INVALID_VALUE, "contexts are never popped");
     thread->contexts[thread->depth++] = context;
     return CUDA_SUCCESS;

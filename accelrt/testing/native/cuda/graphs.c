@@ -42,8 +42,9 @@ CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus *status) {
     sim_stream *stream = sim_stream_of(handle);
     if (!stream) return CUDA_ERROR_INVALID_HANDLE;
     sim_graph *graph = sim_find("graph", stream->capture);
-    *status = !graph ? CU_STREAM_CAPTURE_STATUS_NONE
-                     : graph->invalidated ? CU_STREAM_CAPTURE_STATUS_INVALIDATED : CU_STREAM_CAPTURE_STATUS_ACTIVE;
+    *status = !graph               ? CU_STREAM_CAPTURE_STATUS_NONE
+              : graph->invalidated ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
+                                   : CU_STREAM_CAPTURE_STATUS_ACTIVE;
     return CUDA_SUCCESS;
 }
 

@@ -34,7 +34,8 @@ static size_t image_size(const void *image) {
     return sections > segments ? sections : segments;
 }
 
-CUresult cuModuleLoadDataEx(CUmodule *handle, const void *image, unsigned int count, CUjit_option *options, void **values) {
+CUresult cuModuleLoadDataEx(CUmodule *handle, const void *image, unsigned int count, CUjit_option *options,
+                            void **values) {
     DRIVER_CALL();
     TRY(sim_require(NULL));
     size_t size = image_size(image);
@@ -45,7 +46,9 @@ CUresult cuModuleLoadDataEx(CUmodule *handle, const void *image, unsigned int co
     return CUDA_SUCCESS;
 }
 
-CUresult cuModuleLoadData(CUmodule *handle, const void *image) { return cuModuleLoadDataEx(handle, image, 0, NULL, NULL); }
+CUresult cuModuleLoadData(CUmodule *handle, const void *image) {
+    return cuModuleLoadDataEx(handle, image, 0, NULL, NULL);
+}
 
 CUresult cuModuleUnload(CUmodule handle) {
     DRIVER_RELEASE();
@@ -100,7 +103,8 @@ CUresult cuFuncGetParamInfo(CUfunction handle, size_t index, size_t *offset, siz
 static CUresult run_launch(const void *payload) {
     const launch *job = payload;
     function *found = sim_get("kernel", job->function);
-    return found && !sim.run_kernel(found->name, job->dimensions, job->values) ? CUDA_SUCCESS : CUDA_ERROR_LAUNCH_FAILED;
+    return found && !sim.run_kernel(found->name, job->dimensions, job->values) ? CUDA_SUCCESS
+                                                                               : CUDA_ERROR_LAUNCH_FAILED;
 }
 
 CUresult cuLaunchKernel(CUfunction handle, unsigned int grid_x, unsigned int grid_y, unsigned int grid_z,
@@ -115,6 +119,7 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned int grid_x, unsigned int gri
         return CUDA_ERROR_INVALID_VALUE;
     launch job = {handle, {grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes}, {{0}}};
     for (int index = 0; index < found->count; index++)
-        memcpy(job.values[index], parameters[index], found->sizes[index] < VALUE_BYTES ? found->sizes[index] : VALUE_BYTES);
+        memcpy(job.values[index], parameters[index],
+               found->sizes[index] < VALUE_BYTES ? found->sizes[index] : VALUE_BYTES);
     return sim_enqueue(stream, run_launch, &job, offsetof(launch, values) + found->count * VALUE_BYTES);
 }

@@ -96,7 +96,8 @@ CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdev
     return block ? describe(value, attribute, address, block) : CUDA_ERROR_INVALID_VALUE;
 }
 
-CUresult cuPointerGetAttributes(unsigned int count, CUpointer_attribute *attributes, void **values, CUdeviceptr address) {
+CUresult cuPointerGetAttributes(unsigned int count, CUpointer_attribute *attributes, void **values,
+                                CUdeviceptr address) {
     DRIVER_CALL();
     const sim_block *block = sim_block_at((void *)address), unknown = {0};
     for (unsigned int index = 0; index < count; index++)
@@ -157,7 +158,9 @@ static CUresult run_fill(const void *payload) {
     char *target = sim_device_bytes(job->target, job->count * job->width);
     if (!target) return CUDA_ERROR_ILLEGAL_ADDRESS;
     if (job->width == 1) memset(target, job->value, job->count);
-    else for (size_t index = 0; index < job->count; index++) memcpy(target + index * job->width, &job->value, job->width);
+    else
+        for (size_t index = 0; index < job->count; index++)
+            memcpy(target + index * job->width, &job->value, job->width);
     return CUDA_SUCCESS;
 }
 

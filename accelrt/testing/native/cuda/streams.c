@@ -110,7 +110,8 @@ CUresult cuEventRecord(CUevent handle, CUstream stream_handle) {
     event *found = sim_get("event", handle);
     sim_stream *stream = sim_stream_of(stream_handle);
     if (!found || !stream) return CUDA_ERROR_INVALID_HANDLE;
-    if (found->context != stream->context) return sim_violation(CUDA_ERROR_INVALID_HANDLE, "the event is of another context");
+    if (found->context != stream->context)
+        return sim_violation(CUDA_ERROR_INVALID_HANDLE, "the event is of another context");
     if (found->timing && !stream->capture) TRY(sim_enqueue(stream_handle, stamp, &handle, sizeof handle));
     found->recorded = (mark){stream->handle, stream->enqueued}, found->capture = stream->capture;
     return CUDA_SUCCESS;
@@ -136,7 +137,8 @@ CUresult cuStreamWaitEvent(CUstream stream_handle, CUevent handle, unsigned int 
     if (stream->capture && (captured ? stream->capture != found->capture : found->recorded.stream != NULL))
         return sim_break_capture(stream->capture);
     if (captured && !sim_find("stream", stream->handle)) return sim_break_capture(found->capture);
-    if (!captured) return stream->capture ? CUDA_SUCCESS : sim_enqueue(stream_handle, reach, &found->recorded, sizeof(mark));
+    if (!captured)
+        return stream->capture ? CUDA_SUCCESS : sim_enqueue(stream_handle, reach, &found->recorded, sizeof(mark));
     /* A graph runs in the order of its capture, which keeps every dependency. */
     stream->capture = found->capture, stream->unjoined = true, captured->unjoined = false;
     return CUDA_SUCCESS;

@@ -51,15 +51,17 @@ static cudnnStatus_t describe(job *out, void *convolution_handle, void *x_handle
     out->geometry = *geometry, out->x_tensor = *x, out->filter = *filter;
     out->y_tensor = (tensor){x->dtype, 4, {x->shape[0], filter->shape[0]}};
     for (int axis = 0; axis < 2; axis++) {
-        long room = x->shape[2 + axis] + 2L * geometry->padding[axis] - (filter->shape[2 + axis] - 1L) * geometry->dilation[axis];
+        long room = x->shape[2 + axis] + 2L * geometry->padding[axis] -
+                    (filter->shape[2 + axis] - 1L) * geometry->dilation[axis];
         REQUIRE(room > 0);
         out->y_tensor.shape[2 + axis] = (room - 1) / geometry->stride[axis] + 1;
     }
     return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnGetConvolution2dForwardOutputDim(cudnnConvolutionDescriptor_t convolution_handle, cudnnTensorDescriptor_t x,
-                                                    cudnnFilterDescriptor_t filter, int *n, int *c, int *h, int *w) {
+cudnnStatus_t cudnnGetConvolution2dForwardOutputDim(cudnnConvolutionDescriptor_t convolution_handle,
+                                                    cudnnTensorDescriptor_t x, cudnnFilterDescriptor_t filter, int *n,
+                                                    int *c, int *h, int *w) {
     DNN_CALL();
     job described = {0};
     cudnnStatus_t status = describe(&described, convolution_handle, x, filter);
@@ -69,7 +71,8 @@ cudnnStatus_t cudnnGetConvolution2dForwardOutputDim(cudnnConvolutionDescriptor_t
 }
 
 /* Which algorithm comes first depends on the filter, so that callers meet more than one. */
-cudnnStatus_t cudnnGetConvolutionForwardAlgorithm_v7(cudnnHandle_t handle, cudnnTensorDescriptor_t x, cudnnFilterDescriptor_t filter,
+cudnnStatus_t cudnnGetConvolutionForwardAlgorithm_v7(cudnnHandle_t handle, cudnnTensorDescriptor_t x,
+                                                     cudnnFilterDescriptor_t filter,
                                                      cudnnConvolutionDescriptor_t geometry, cudnnTensorDescriptor_t y,
                                                      int capacity, int *count, cudnnConvolutionFwdAlgoPerf_t *ranking) {
     DNN_CALL();
@@ -88,7 +91,8 @@ static size_t workspace_for(cudnnConvolutionFwdAlgo_t algorithm) {
     return algorithm == CUDNN_CONVOLUTION_FWD_ALGO_FFT ? (size_t)1 << 40 : algorithm * 1024;
 }
 
-cudnnStatus_t cudnnGetConvolutionForwardWorkspaceSize(cudnnHandle_t handle, cudnnTensorDescriptor_t x, cudnnFilterDescriptor_t filter,
+cudnnStatus_t cudnnGetConvolutionForwardWorkspaceSize(cudnnHandle_t handle, cudnnTensorDescriptor_t x,
+                                                      cudnnFilterDescriptor_t filter,
                                                       cudnnConvolutionDescriptor_t geometry, cudnnTensorDescriptor_t y,
                                                       cudnnConvolutionFwdAlgo_t algorithm, size_t *size) {
     DNN_CALL();
@@ -106,7 +110,9 @@ static void cut_patches(const job *conv, const double *image, double *patches) {
         long left = tap % taps[3] * geometry->dilation[1] - geometry->padding[1];
         for (long y = 0, row = top; y < out[2]; y++, row += geometry->stride[0])
             for (long x = 0, column = left; x < out[3]; x++, column += geometry->stride[1])
-                *patches++ = row >= 0 && row < in[2] && column >= 0 && column < in[3] ? image[(channel * in[2] + row) * in[3] + column] : 0;
+                *patches++ = row >= 0 && row < in[2] && column >= 0 && column < in[3]
+                                 ? image[(channel * in[2] + row) * in[3] + column]
+                                 : 0;
     }
 }
 
@@ -116,11 +122,14 @@ static double *convolve(const job *conv) {
     size_t groups = conv->geometry.groups, parts = conv->x_tensor.shape[0] * groups;
     size_t filters = conv->filter.shape[0] / groups, taps = count_of(&conv->filter) / conv->filter.shape[0];
     size_t places = (size_t)conv->y_tensor.shape[2] * conv->y_tensor.shape[3];
-    double *x = sim_load(conv->x, type, count_of(&conv->x_tensor), tf32), *w = sim_load(conv->w, type, count_of(&conv->filter), tf32);
-    double *patches = malloc(taps * places * sizeof(double)), *sums = x && w ? calloc(count_of(&conv->y_tensor), sizeof(double)) : NULL;
+    double *x = sim_load(conv->x, type, count_of(&conv->x_tensor), tf32),
+           *w = sim_load(conv->w, type, count_of(&conv->filter), tf32);
+    double *patches = malloc(taps * places * sizeof(double)),
+           *sums = x && w ? calloc(count_of(&conv->y_tensor), sizeof(double)) : NULL;
     for (size_t part = 0; sums && part < parts; part++) {
         cut_patches(conv, x + part * (count_of(&conv->x_tensor) / parts), patches);
-        sim_multiply_add(filters, places, taps, w + part % groups * filters * taps, patches, sums + part * filters * places);
+        sim_multiply_add(filters, places, taps, w + part % groups * filters * taps, patches,
+                         sums + part * filters * places);
     }
     free(x), free(w), free(patches);
     return sums;
@@ -133,18 +142,21 @@ static CUresult run_convolution(const void *payload) {
     size_t places = count / channels / conv->y_tensor.shape[0];
     const void *z = conv->z_scale ? sim_device_bytes(conv->z, count * sim_itemsize(type)) : NULL;
     const void *bias = conv->bias ? sim_device_bytes(conv->bias, channels * sim_itemsize(type)) : NULL;
-    if ((conv->z_scale && !z) || (conv->bias && !bias) || (conv->workspace_size && !sim_device_bytes(conv->workspace, conv->workspace_size)))
+    if ((conv->z_scale && !z) || (conv->bias && !bias) ||
+        (conv->workspace_size && !sim_device_bytes(conv->workspace, conv->workspace_size)))
         return CUDA_ERROR_ILLEGAL_ADDRESS;
     double *sums = convolve(conv);
     for (size_t index = 0; sums && index < count; index++) {
-        double added = (z ? conv->z_scale * sim_read(z, type, index) : 0) + (bias ? sim_read(bias, type, index / places % channels) : 0);
+        double added = (z ? conv->z_scale * sim_read(z, type, index) : 0) +
+                       (bias ? sim_read(bias, type, index / places % channels) : 0);
         sums[index] = activate(conv->mode, conv->alpha * sums[index] + added);
     }
     return blend_into(conv->y, &conv->y_tensor, sums, 1, 0);
 }
 
-static cudnnStatus_t enqueue_convolution(cudnnHandle_t handle, job conv, void *geometry, void *x_tensor, void *filter, void *y_tensor,
-                                         cudnnConvolutionFwdAlgo_t algorithm, const void *alpha, const void *z_scale) {
+static cudnnStatus_t enqueue_convolution(cudnnHandle_t handle, job conv, void *geometry, void *x_tensor, void *filter,
+                                         void *y_tensor, cudnnConvolutionFwdAlgo_t algorithm, const void *alpha,
+                                         const void *z_scale) {
     GET(dnn, found, handle);
     GET(tensor, to, y_tensor);
     cudnnStatus_t status = describe(&conv, geometry, x_tensor, filter);
@@ -154,26 +166,41 @@ static cudnnStatus_t enqueue_convolution(cudnnHandle_t handle, job conv, void *g
     return enqueue(found, run_convolution, &conv, sizeof conv);
 }
 
-cudnnStatus_t cudnnConvolutionForward(cudnnHandle_t handle, const void *alpha, cudnnTensorDescriptor_t x_tensor, const void *x,
-                                      cudnnFilterDescriptor_t filter, const void *w, cudnnConvolutionDescriptor_t geometry,
-                                      cudnnConvolutionFwdAlgo_t algorithm, void *workspace, size_t workspace_size,
-                                      const void *beta, cudnnTensorDescriptor_t y_tensor, void *y) {
+cudnnStatus_t cudnnConvolutionForward(cudnnHandle_t handle, const void *alpha, cudnnTensorDescriptor_t x_tensor,
+                                      const void *x, cudnnFilterDescriptor_t filter, const void *w,
+                                      cudnnConvolutionDescriptor_t geometry, cudnnConvolutionFwdAlgo_t algorithm,
+                                      void *workspace, size_t workspace_size, const void *beta,
+                                      cudnnTensorDescriptor_t y_tensor, void *y) {
     DNN_CALL();
-    job conv = {.x = x, .w = w, .z = y, .y = y, .workspace = workspace, .workspace_size = workspace_size, .mode = CUDNN_ACTIVATION_IDENTITY};
+    job conv = {.x = x,
+                .w = w,
+                .z = y,
+                .y = y,
+                .workspace = workspace,
+                .workspace_size = workspace_size,
+                .mode = CUDNN_ACTIVATION_IDENTITY};
     return enqueue_convolution(handle, conv, geometry, x_tensor, filter, y_tensor, algorithm, alpha, beta);
 }
 
 cudnnStatus_t cudnnConvolutionBiasActivationForward(
-    cudnnHandle_t handle, const void *alpha, cudnnTensorDescriptor_t x_tensor, const void *x, cudnnFilterDescriptor_t filter,
-    const void *w, cudnnConvolutionDescriptor_t geometry, cudnnConvolutionFwdAlgo_t algorithm, void *workspace,
-    size_t workspace_size, const void *z_scale, cudnnTensorDescriptor_t z_tensor, const void *z, cudnnTensorDescriptor_t bias_tensor,
-    const void *bias, cudnnActivationDescriptor_t activation_handle, cudnnTensorDescriptor_t y_tensor, void *y) {
+    cudnnHandle_t handle, const void *alpha, cudnnTensorDescriptor_t x_tensor, const void *x,
+    cudnnFilterDescriptor_t filter, const void *w, cudnnConvolutionDescriptor_t geometry,
+    cudnnConvolutionFwdAlgo_t algorithm, void *workspace, size_t workspace_size, const void *z_scale,
+    cudnnTensorDescriptor_t z_tensor, const void *z, cudnnTensorDescriptor_t bias_tensor, const void *bias,
+    cudnnActivationDescriptor_t activation_handle, cudnnTensorDescriptor_t y_tensor, void *y) {
     DNN_CALL();
     GET(activation, function, activation_handle);
     REQUIRE(z && bias);
     if (function->mode != CUDNN_ACTIVATION_RELU &&
         (function->mode != CUDNN_ACTIVATION_IDENTITY || algorithm != CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM))
         return CUDNN_STATUS_NOT_SUPPORTED;
-    job conv = {.x = x, .w = w, .z = z, .bias = bias, .y = y, .workspace = workspace, .workspace_size = workspace_size, .mode = function->mode};
+    job conv = {.x = x,
+                .w = w,
+                .z = z,
+                .bias = bias,
+                .y = y,
+                .workspace = workspace,
+                .workspace_size = workspace_size,
+                .mode = function->mode};
     return enqueue_convolution(handle, conv, geometry, x_tensor, filter, y_tensor, algorithm, alpha, z_scale);
 }

@@ -18,12 +18,19 @@ typedef struct {
 } activation;
 
 static inline sim_type type_of(cudnnDataType_t dtype) {
-    return dtype == CUDNN_DATA_FLOAT ? SIM_F32 : dtype == CUDNN_DATA_DOUBLE ? SIM_F64 : dtype == CUDNN_DATA_HALF ? SIM_F16 : SIM_BF16;
+    return dtype == CUDNN_DATA_FLOAT    ? SIM_F32
+           : dtype == CUDNN_DATA_DOUBLE ? SIM_F64
+           : dtype == CUDNN_DATA_HALF   ? SIM_F16
+                                        : SIM_BF16;
 }
 
-static inline size_t count_of(const tensor *of) { return (size_t)of->shape[0] * of->shape[1] * of->shape[2] * of->shape[3]; }
+static inline size_t count_of(const tensor *of) {
+    return (size_t)of->shape[0] * of->shape[1] * of->shape[2] * of->shape[3];
+}
 
-static inline bool uses_tf32(cudnnDataType_t dtype, cudnnMathType_t math) { return dtype == CUDNN_DATA_FLOAT && math != CUDNN_FMA_MATH; }
+static inline bool uses_tf32(cudnnDataType_t dtype, cudnnMathType_t math) {
+    return dtype == CUDNN_DATA_FLOAT && math != CUDNN_FMA_MATH;
+}
 
 double activate(cudnnActivationMode_t mode, double value);
 /* y = alpha * values + beta * y. It frees `values`, which is NULL after a bad address. */

@@ -17,8 +17,9 @@ typedef struct {
 
 DESCRIPTOR(Pooling, pooling)
 
-cudnnStatus_t cudnnSetPooling2dDescriptor(cudnnPoolingDescriptor_t handle, cudnnPoolingMode_t mode, cudnnNanPropagation_t nans,
-                                          int window_h, int window_w, int pad_h, int pad_w, int stride_h, int stride_w) {
+cudnnStatus_t cudnnSetPooling2dDescriptor(cudnnPoolingDescriptor_t handle, cudnnPoolingMode_t mode,
+                                          cudnnNanPropagation_t nans, int window_h, int window_w, int pad_h, int pad_w,
+                                          int stride_h, int stride_w) {
     DNN_CALL();
     GET(pooling, found, handle);
     REQUIRE(window_h > 0 && window_w > 0 && pad_h >= 0 && pad_w >= 0 && stride_h > 0 && stride_w > 0);
@@ -30,8 +31,8 @@ static int extent(const pooling *geometry, const tensor *x, int axis) {
     return (x->shape[2 + axis] + 2 * geometry->padding[axis] - geometry->window[axis]) / geometry->stride[axis] + 1;
 }
 
-cudnnStatus_t cudnnGetPooling2dForwardOutputDim(cudnnPoolingDescriptor_t handle, cudnnTensorDescriptor_t x_tensor, int *n, int *c,
-                                                int *h, int *w) {
+cudnnStatus_t cudnnGetPooling2dForwardOutputDim(cudnnPoolingDescriptor_t handle, cudnnTensorDescriptor_t x_tensor,
+                                                int *n, int *c, int *h, int *w) {
     DNN_CALL();
     GET(pooling, geometry, handle);
     GET(tensor, x, x_tensor);
@@ -48,7 +49,9 @@ static double pool_window(const pooling *geometry, const double *plane, long hei
             sum += value, inside++;
         }
     if (geometry->mode == CUDNN_POOLING_MAX) return largest;
-    return sum / (geometry->mode == CUDNN_POOLING_AVERAGE_COUNT_EXCLUDE_PADDING ? inside : geometry->window[0] * geometry->window[1]);
+    return sum / (geometry->mode == CUDNN_POOLING_AVERAGE_COUNT_EXCLUDE_PADDING
+                      ? inside
+                      : geometry->window[0] * geometry->window[1]);
 }
 
 static CUresult run_pooling(const void *payload) {

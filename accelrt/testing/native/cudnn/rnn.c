@@ -33,21 +33,32 @@ DESCRIPTOR(RNN, rnn)
 DESCRIPTOR(RNNData, sequences)
 
 cudnnStatus_t cudnnSetRNNDescriptor_v8(cudnnRNNDescriptor_t handle, cudnnRNNAlgo_t algorithm, cudnnRNNMode_t cell,
-                                       cudnnRNNBiasMode_t biases, cudnnDirectionMode_t directions, cudnnRNNInputMode_t input_mode,
-                                       cudnnDataType_t dtype, cudnnDataType_t compute, cudnnMathType_t math, int32_t input,
-                                       int32_t hidden, int32_t projection, int32_t layers, cudnnDropoutDescriptor_t dropout,
-                                       uint32_t flags) {
+                                       cudnnRNNBiasMode_t biases, cudnnDirectionMode_t directions,
+                                       cudnnRNNInputMode_t input_mode, cudnnDataType_t dtype, cudnnDataType_t compute,
+                                       cudnnMathType_t math, int32_t input, int32_t hidden, int32_t projection,
+                                       int32_t layers, cudnnDropoutDescriptor_t dropout, uint32_t flags) {
     DNN_CALL();
     GET(rnn, found, handle);
     REQUIRE(input > 0 && hidden > 0 && layers > 0);
     if (projection != hidden || dropout || (cell != CUDNN_LSTM && cell != CUDNN_GRU)) return CUDNN_STATUS_NOT_SUPPORTED;
-    *found = (rnn){algorithm, dtype, math, cell == CUDNN_LSTM ? 4 : 3, directions + 1, input, hidden, layers, 0,
-                   biases == CUDNN_RNN_DOUBLE_BIAS, flags & CUDNN_RNN_PADDED_IO_ENABLED};
+    if (algorithm != CUDNN_RNN_ALGO_STANDARD && biases != CUDNN_RNN_DOUBLE_BIAS) return CUDNN_STATUS_NOT_SUPPORTED;
+    *found = (rnn){algorithm,
+                   dtype,
+                   math,
+                   cell == CUDNN_LSTM ? 4 : 3,
+                   directions + 1,
+                   input,
+                   hidden,
+                   layers,
+                   0,
+                   biases == CUDNN_RNN_DOUBLE_BIAS,
+                   flags & CUDNN_RNN_PADDED_IO_ENABLED};
     return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnSetRNNDataDescriptor(cudnnRNNDataDescriptor_t handle, cudnnDataType_t dtype, cudnnRNNDataLayout_t layout,
-                                        int steps, int batch, int width, const int *lengths, void *padding) {
+cudnnStatus_t cudnnSetRNNDataDescriptor(cudnnRNNDataDescriptor_t handle, cudnnDataType_t dtype,
+                                        cudnnRNNDataLayout_t layout, int steps, int batch, int width,
+                                        const int *lengths, void *padding) {
     DNN_CALL();
     GET(sequences, found, handle);
     *found = (sequences){layout, steps, batch, width, false, padding != NULL, 0};
@@ -67,7 +78,8 @@ static size_t columns_of(const rnn *network, int pseudo_layer, int matrix) {
 static size_t place_of(const rnn *network, int pseudo_layer, int matrix) {
     size_t place = 0;
     for (int index = 0; index < pseudo_layer * 2 * network->gates + matrix; index++)
-        place += network->hidden * (columns_of(network, index / (2 * network->gates), index % (2 * network->gates)) + network->biases);
+        place += network->hidden *
+                 (columns_of(network, index / (2 * network->gates), index % (2 * network->gates)) + network->biases);
     return place;
 }
 
@@ -80,8 +92,9 @@ cudnnStatus_t cudnnGetRNNWeightSpaceSize(cudnnHandle_t handle, cudnnRNNDescripto
     return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnGetRNNWeightParams(cudnnHandle_t handle, cudnnRNNDescriptor_t rnn_handle, int32_t pseudo_layer, size_t size,
-                                      const void *weights, int32_t matrix_id, cudnnTensorDescriptor_t matrix_tensor, void **matrix,
+cudnnStatus_t cudnnGetRNNWeightParams(cudnnHandle_t handle, cudnnRNNDescriptor_t rnn_handle, int32_t pseudo_layer,
+                                      size_t size, const void *weights, int32_t matrix_id,
+                                      cudnnTensorDescriptor_t matrix_tensor, void **matrix,
                                       cudnnTensorDescriptor_t bias_tensor, void **bias) {
     DNN_CALL();
     GET(rnn, network, rnn_handle);
@@ -112,7 +125,8 @@ cudnnStatus_t cudnnBuildRNNDynamic(cudnnHandle_t handle, cudnnRNNDescriptor_t rn
 
 static double sigmoid(double value) { return activate(CUDNN_ACTIVATION_SIGMOID, value); }
 
-static void advance(const rnn *network, int pseudo_layer, const double *weights, const double *x, double *h, double *c) {
+static void advance(const rnn *network, int pseudo_layer, const double *weights, const double *x, double *h,
+                    double *c) {
     size_t hidden = network->hidden;
     double *sums = calloc(2 * network->gates * hidden, sizeof(double));
     for (int matrix = 0; matrix < 2 * network->gates; matrix++) {
@@ -135,9 +149,11 @@ static void advance(const rnn *network, int pseudo_layer, const double *weights,
 }
 
 /* Returns the layer's output, and frees its input. */
-static double *run_layer(const job *pass, int layer, const double *weights, const int32_t *lengths, double *x, double *state[2]) {
+static double *run_layer(const job *pass, int layer, const double *weights, const int32_t *lengths, double *x,
+                         double *state[2]) {
     const rnn *network = &pass->network;
-    size_t steps = pass->data.steps, batch = pass->data.batch, hidden = network->hidden, width = hidden * network->directions;
+    size_t steps = pass->data.steps, batch = pass->data.batch, hidden = network->hidden,
+           width = hidden * network->directions;
     double *y = calloc(steps * batch * width, sizeof(double));
     for (int direction = 0; direction < network->directions; direction++)
         for (size_t sequence = 0; sequence < batch; sequence++) {
@@ -145,8 +161,10 @@ static double *run_layer(const job *pass, int layer, const double *weights, cons
             size_t at = (pseudo_layer * batch + sequence) * hidden;
             for (int turn = 0; turn < lengths[sequence]; turn++) {
                 size_t step = direction ? lengths[sequence] - 1 - turn : turn;
-                size_t row = pass->data.layout == CUDNN_RNN_DATA_LAYOUT_BATCH_MAJOR_UNPACKED ? sequence * steps + step : step * batch + sequence;
-                advance(network, pseudo_layer, weights, x + row * columns_of(network, pseudo_layer, 0), state[0] + at, state[1] + at);
+                size_t row = pass->data.layout == CUDNN_RNN_DATA_LAYOUT_BATCH_MAJOR_UNPACKED ? sequence * steps + step
+                                                                                             : step * batch + sequence;
+                advance(network, pseudo_layer, weights, x + row * columns_of(network, pseudo_layer, 0), state[0] + at,
+                        state[1] + at);
                 memcpy(y + row * width + direction * hidden, state[0] + at, hidden * sizeof(double));
             }
         }
@@ -159,18 +177,23 @@ static CUresult run_rnn(const void *payload) {
     const rnn *network = &pass->network;
     sim_type type = type_of(network->dtype);
     bool tf32 = uses_tf32(network->dtype, network->math);
-    tensor of_state = {network->dtype, 3, {network->layers * network->directions, pass->data.batch, network->hidden, 1}};
+    tensor of_state = {
+        network->dtype, 3, {network->layers * network->directions, pass->data.batch, network->hidden, 1}};
     tensor of_y = {network->dtype, 3, {pass->data.steps, pass->data.batch, network->hidden * network->directions, 1}};
     const int32_t *lengths = sim_device_bytes(pass->lengths, pass->data.batch * sizeof(int32_t));
     double *weights = sim_load(pass->weights, type, weight_count(network), tf32), *state[2];
     double *values = sim_load(pass->x, type, (size_t)pass->data.steps * pass->data.batch * network->input, tf32);
     for (int part = 0; part < 2; part++)
-        state[part] = pass->first[part] ? sim_load(pass->first[part], type, count_of(&of_state), false) : calloc(count_of(&of_state), sizeof(double));
+        state[part] = pass->first[part] ? sim_load(pass->first[part], type, count_of(&of_state), false)
+                                        : calloc(count_of(&of_state), sizeof(double));
     long length_sum = 0;
     for (int sequence = 0; lengths && sequence < pass->data.batch; sequence++) length_sum += lengths[sequence];
-    bool valid = lengths && weights && values && state[0] && state[1] && sim_device_bytes(pass->workspace, WORKSPACE_BYTES);
-    if (valid && length_sum != pass->data.length_sum) valid = sim_violation(0, "the lengths on the device are not the descriptor's");
-    for (int layer = 0; valid && layer < network->layers; layer++) values = run_layer(pass, layer, weights, lengths, values, state);
+    bool valid =
+        lengths && weights && values && state[0] && state[1] && sim_device_bytes(pass->workspace, WORKSPACE_BYTES);
+    if (valid && length_sum != pass->data.length_sum)
+        valid = sim_violation(0, "the lengths on the device are not the descriptor's");
+    for (int layer = 0; valid && layer < network->layers; layer++)
+        values = run_layer(pass, layer, weights, lengths, values, state);
     free(weights);
     if (!valid) return free(values), free(state[0]), free(state[1]), CUDA_ERROR_ILLEGAL_ADDRESS;
     CUresult result = blend_into(pass->y, &of_y, values, 1, 0);
@@ -183,9 +206,10 @@ static CUresult run_rnn(const void *payload) {
 
 cudnnStatus_t cudnnRNNForward(cudnnHandle_t handle, cudnnRNNDescriptor_t rnn_handle, cudnnForwardMode_t mode,
                               const int32_t *device_lengths, cudnnRNNDataDescriptor_t x_data, const void *x,
-                              cudnnRNNDataDescriptor_t y_data, void *y, cudnnTensorDescriptor_t h_tensor, const void *hx, void *hy,
-                              cudnnTensorDescriptor_t c_tensor, const void *cx, void *cy, size_t weights_size, const void *weights,
-                              size_t workspace_size, void *workspace, size_t reserve_size, void *reserve) {
+                              cudnnRNNDataDescriptor_t y_data, void *y, cudnnTensorDescriptor_t h_tensor,
+                              const void *hx, void *hy, cudnnTensorDescriptor_t c_tensor, const void *cx, void *cy,
+                              size_t weights_size, const void *weights, size_t workspace_size, void *workspace,
+                              size_t reserve_size, void *reserve) {
     DNN_CALL();
     GET(dnn, found, handle);
     GET(rnn, network, rnn_handle);
@@ -193,8 +217,10 @@ cudnnStatus_t cudnnRNNForward(cudnnHandle_t handle, cudnnRNNDescriptor_t rnn_han
     GET(sequences, out, y_data);
     GET(tensor, state, h_tensor);
     bool packed = in->layout == CUDNN_RNN_DATA_LAYOUT_SEQ_MAJOR_PACKED;
-    REQUIRE(in->width == network->input && out->width == network->hidden * network->directions && in->layout == out->layout);
-    REQUIRE(state->shape[0] == network->layers * network->directions && state->shape[1] == in->batch && state->shape[2] == network->hidden);
+    REQUIRE(in->width == network->input && out->width == network->hidden * network->directions &&
+            in->layout == out->layout);
+    REQUIRE(state->shape[0] == network->layers * network->directions && state->shape[1] == in->batch &&
+            state->shape[2] == network->hidden);
     REQUIRE((packed || network->padded) && workspace_size >= WORKSPACE_BYTES && (out->filled || !out->ragged));
     REQUIRE(network->algorithm == CUDNN_RNN_ALGO_STANDARD || network->built_for == in->batch);
     if (in->ragged && (packed || network->algorithm != CUDNN_RNN_ALGO_STANDARD)) return CUDNN_STATUS_NOT_SUPPORTED;

@@ -47,20 +47,22 @@ static cudnnStatus_t set_tensor(void *handle, tensor wanted) {
     return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnSetTensor4dDescriptor(cudnnTensorDescriptor_t handle, cudnnTensorFormat_t layout, cudnnDataType_t dtype,
-                                         int n, int c, int h, int w) {
+cudnnStatus_t cudnnSetTensor4dDescriptor(cudnnTensorDescriptor_t handle, cudnnTensorFormat_t layout,
+                                         cudnnDataType_t dtype, int n, int c, int h, int w) {
     DNN_CALL();
-    return layout == CUDNN_TENSOR_NCHW ? set_tensor(handle, (tensor){dtype, 4, {n, c, h, w}}) : CUDNN_STATUS_NOT_SUPPORTED;
+    return layout == CUDNN_TENSOR_NCHW ? set_tensor(handle, (tensor){dtype, 4, {n, c, h, w}})
+                                       : CUDNN_STATUS_NOT_SUPPORTED;
 }
 
-cudnnStatus_t cudnnSetFilter4dDescriptor(cudnnFilterDescriptor_t handle, cudnnDataType_t dtype, cudnnTensorFormat_t layout,
-                                         int k, int c, int h, int w) {
+cudnnStatus_t cudnnSetFilter4dDescriptor(cudnnFilterDescriptor_t handle, cudnnDataType_t dtype,
+                                         cudnnTensorFormat_t layout, int k, int c, int h, int w) {
     DNN_CALL();
-    return layout == CUDNN_TENSOR_NCHW ? set_tensor(handle, (tensor){dtype, 4, {k, c, h, w}}) : CUDNN_STATUS_NOT_SUPPORTED;
+    return layout == CUDNN_TENSOR_NCHW ? set_tensor(handle, (tensor){dtype, 4, {k, c, h, w}})
+                                       : CUDNN_STATUS_NOT_SUPPORTED;
 }
 
-cudnnStatus_t cudnnSetTensorNdDescriptor(cudnnTensorDescriptor_t handle, cudnnDataType_t dtype, int ndim, const int *shape,
-                                         const int *strides) {
+cudnnStatus_t cudnnSetTensorNdDescriptor(cudnnTensorDescriptor_t handle, cudnnDataType_t dtype, int ndim,
+                                         const int *shape, const int *strides) {
     DNN_CALL();
     tensor wanted = {dtype, ndim, {1, 1, 1, 1}};
     if (ndim < 3 || ndim > 4) return CUDNN_STATUS_NOT_SUPPORTED;
@@ -71,8 +73,8 @@ cudnnStatus_t cudnnSetTensorNdDescriptor(cudnnTensorDescriptor_t handle, cudnnDa
     return set_tensor(handle, wanted);
 }
 
-cudnnStatus_t cudnnGetTensorNdDescriptor(cudnnTensorDescriptor_t handle, int capacity, cudnnDataType_t *dtype, int *ndim,
-                                         int *shape, int *strides) {
+cudnnStatus_t cudnnGetTensorNdDescriptor(cudnnTensorDescriptor_t handle, int capacity, cudnnDataType_t *dtype,
+                                         int *ndim, int *shape, int *strides) {
     DNN_CALL();
     GET(tensor, found, handle);
     *dtype = found->dtype, *ndim = found->ndim;
@@ -129,13 +131,14 @@ static CUresult run_elementwise(const void *payload) {
     return blend_into(job->y, &job->y_tensor, values, job->alpha, job->beta);
 }
 
-static cudnnStatus_t enqueue_elementwise(cudnnHandle_t handle, cudnnActivationMode_t mode, const void *alpha, void *x_handle,
-                                         const void *x, const void *beta, void *y_handle, void *y) {
+static cudnnStatus_t enqueue_elementwise(cudnnHandle_t handle, cudnnActivationMode_t mode, const void *alpha,
+                                         void *x_handle, const void *x, const void *beta, void *y_handle, void *y) {
     GET(dnn, found, handle);
     GET(tensor, from, x_handle);
     GET(tensor, to, y_handle);
     for (int axis = 0; axis < 4; axis++) REQUIRE(from->shape[axis] == 1 || from->shape[axis] == to->shape[axis]);
-    elementwise job = {*from, *to, x, y, sim_scale(alpha, type_of(to->dtype)), sim_scale(beta, type_of(to->dtype)), mode};
+    elementwise job = {*from, *to, x, y, sim_scale(alpha, type_of(to->dtype)), sim_scale(beta, type_of(to->dtype)),
+                       mode};
     return enqueue(found, run_elementwise, &job, sizeof job);
 }
 
@@ -145,9 +148,9 @@ cudnnStatus_t cudnnAddTensor(cudnnHandle_t handle, const void *alpha, cudnnTenso
     return enqueue_elementwise(handle, CUDNN_ACTIVATION_IDENTITY, alpha, x_tensor, x, beta, y_tensor, y);
 }
 
-cudnnStatus_t cudnnActivationForward(cudnnHandle_t handle, cudnnActivationDescriptor_t activation_handle, const void *alpha,
-                                     cudnnTensorDescriptor_t x_tensor, const void *x, const void *beta,
-                                     cudnnTensorDescriptor_t y_tensor, void *y) {
+cudnnStatus_t cudnnActivationForward(cudnnHandle_t handle, cudnnActivationDescriptor_t activation_handle,
+                                     const void *alpha, cudnnTensorDescriptor_t x_tensor, const void *x,
+                                     const void *beta, cudnnTensorDescriptor_t y_tensor, void *y) {
     DNN_CALL();
     GET(activation, function, activation_handle);
     REQUIRE(function->mode != CUDNN_ACTIVATION_IDENTITY);

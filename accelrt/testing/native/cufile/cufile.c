@@ -112,7 +112,8 @@ static ssize_t transfer(CUfileHandle_t handle, const void *base, size_t size, of
     if (known && skipped + size > known->size) return fail_with(CU_FILE_INVALID_MAPPING_RANGE);
     char *bytes = sim_any_bytes(address, size);
     if (!bytes) return fail_with(CU_FILE_CUDA_POINTER_INVALID);
-    if (bytes != address && sim_require(sim_block_at(address)->context)) return fail_with(CU_FILE_CUDA_CONTEXT_MISMATCH);
+    if (bytes != address && sim_require(sim_block_at(address)->context))
+        return fail_with(CU_FILE_CUDA_CONTEXT_MISMATCH);
     if (sim.transfer_limit && size > (size_t)sim.transfer_limit) size = sim.transfer_limit;
     int descriptor = found->descriptor;
     char path[32];
@@ -145,7 +146,8 @@ CUfileError_t cuFileBatchIOSetUp(CUfileBatchHandle_t *handle, unsigned int capac
     return RESULT(0);
 }
 
-CUfileError_t cuFileBatchIOSubmit(CUfileBatchHandle_t handle, unsigned int count, CUfileIOParams_t *requests, unsigned int flags) {
+CUfileError_t cuFileBatchIOSubmit(CUfileBatchHandle_t handle, unsigned int count, CUfileIOParams_t *requests,
+                                  unsigned int flags) {
     CUFILE_CALL();
     batch *found = sim_get("cuFile batch", handle);
     if (!found) return RESULT(CU_FILE_INVALID_VALUE);

@@ -10,7 +10,8 @@ typedef struct {
 } model;
 
 /* Python calls this from describe_model, for each of the model's tensors. */
-void sim_declare_tensor(model *loading, const char *name, int usage, size_t size, int dtype, const uint32_t *shape, uint32_t ndim) {
+void sim_declare_tensor(model *loading, const char *name, int usage, size_t size, int dtype, const uint32_t *shape,
+                        uint32_t ndim) {
     loading->tensors = realloc(loading->tensors, ++loading->count * sizeof *loading->tensors);
     nrt_tensor_info_t *info = &loading->tensors[loading->count - 1];
     *info = (nrt_tensor_info_t){"", usage, size, dtype, calloc(ndim + 1, sizeof *shape), ndim};
@@ -83,7 +84,8 @@ NRT_STATUS nrt_execute(nrt_model_t *handle, const nrt_tensor_set_t *inputs, nrt_
     void *buffers[found->count + 1];
     for (int index = 0; index < found->count; index++) {
         const nrt_tensor_info_t *info = &found->tensors[index];
-        tensor *given = sim_find("Neuron tensor", member_named(info->usage == NRT_TENSOR_USAGE_INPUT ? in : out, info->name));
+        tensor *given =
+            sim_find("Neuron tensor", member_named(info->usage == NRT_TENSOR_USAGE_INPUT ? in : out, info->name));
         if (!given || given->size != info->size || given->storage->core != found->core) return NRT_INVALID;
         buffers[index] = given->bytes;
     }

@@ -20,7 +20,10 @@ typedef struct {
 
 typedef struct {
     int count;
-    struct member { char name[NAME_BYTES]; nrt_tensor_t *tensor; } *members;
+    struct member {
+        char name[NAME_BYTES];
+        nrt_tensor_t *tensor;
+    } *members;
 } tensor_set;
 
 NRT_STATUS runtime_state(void);

@@ -12,7 +12,8 @@ static bool within(const tensor *whole, size_t offset, size_t size) {
     return offset <= whole->size && size <= whole->size - offset;
 }
 
-NRT_STATUS nrt_tensor_allocate(nrt_tensor_placement_t placement, int core, size_t size, const char *name, nrt_tensor_t **handle) {
+NRT_STATUS nrt_tensor_allocate(nrt_tensor_placement_t placement, int core, size_t size, const char *name,
+                               nrt_tensor_t **handle) {
     RUNTIME_CALL();
     if (placement != NRT_TENSOR_PLACEMENT_DEVICE || (uint32_t)core >= visible_cores()) return NRT_INVALID;
     if (size >> 32 && sim.nrt_minor < 30) return sim_violation(NRT_INVALID, "4 GiB or more is undefined before 2.30");
@@ -24,7 +25,8 @@ NRT_STATUS nrt_tensor_allocate(nrt_tensor_placement_t placement, int core, size_
     return NRT_SUCCESS;
 }
 
-NRT_STATUS nrt_tensor_allocate_slice(const nrt_tensor_t *handle, size_t offset, size_t size, const char *name, nrt_tensor_t **part) {
+NRT_STATUS nrt_tensor_allocate_slice(const nrt_tensor_t *handle, size_t offset, size_t size, const char *name,
+                                     nrt_tensor_t **part) {
     RUNTIME_CALL();
     GET(tensor, whole, handle);
     if (!within(whole, offset, size)) return NRT_INVALID;
@@ -68,11 +70,13 @@ NRT_STATUS nrt_tensor_memset(nrt_tensor_t *handle, uint64_t offset, int value, s
     return within(found, offset, size) ? memset(found->bytes + offset, value, size), NRT_SUCCESS : NRT_INVALID;
 }
 
-NRT_STATUS nrt_tensor_copy(const nrt_tensor_t *source, size_t source_offset, nrt_tensor_t *target, size_t target_offset, size_t size) {
+NRT_STATUS nrt_tensor_copy(const nrt_tensor_t *source, size_t source_offset, nrt_tensor_t *target, size_t target_offset,
+                           size_t size) {
     RUNTIME_CALL();
     GET(tensor, from, source);
     GET(tensor, to, target);
-    if (from->storage->core != to->storage->core || !within(from, source_offset, size) || !within(to, target_offset, size))
+    if (from->storage->core != to->storage->core || !within(from, source_offset, size) ||
+        !within(to, target_offset, size))
         return NRT_INVALID;
     memmove(to->bytes + target_offset, from->bytes + source_offset, size);
     return NRT_SUCCESS;
