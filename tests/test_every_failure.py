@@ -1,0 +1,163 @@
+"""Fail the first vendor call of each example's workflow, then the second, and so on to the last."""
+
+import asyncio
+import ctypes
+import itertools
+import os
+
+import asyncio_server
+import kernel_graph
+import kv_cache
+import nearest_words
+import neuron_double_buffer
+import numpy as np
+import overlap_reads
+import pytest
+import resnet18
+import torchrun_workers
+from safetensors.numpy import save_file
+from support import AXPY_PTX, filled, run_python
+
+import accelrt
+from accelrt import cuda, cudnn, cufile
+
+# After these a workflow may still succeed: they free something, or there is a documented second way.
+FORGIVEN = (
+    "Destroy",
+    "Free",
+    "Unload",
+    "unload",
+    "Deregister",
+    "cuFileDriver",
+    "cuFileHandleRegister",
+    "cuFileBatchIO",
+)
+FORGIVEN += ("cuCtx", "cuThreadExchange", "cuStreamIsCapturing", "cuStreamSynchronize", "nrt_get_visible")
+
+
+def demo(folder, simulator, monkeypatch):
+    monkeypatch.setattr(nearest_words, "CHUNK_ROWS", 2)
+    table = np.arange(21, dtype="float32").reshape(7, 3)
+    table.tofile(folder / "table")
+
+    def run(backend="auto"):
+        with cufile.File(folder / "table", backend=backend, device=0) as file:
+            assert (nearest_words.score(file, 0, 7, table[:2])[0] == table @ table[:2].T).all()
+
+    return run
+
+
+def demo_by_posix(*context):
+    run = demo(*context)
+    return lambda: run("posix")
+
+
+def overlap(folder, simulator, monkeypatch):
+    monkeypatch.setattr(overlap_reads, "BATCHES", 2)
+    return lambda: overlap_reads.run(folder)
+
+
+def cache(folder, simulator, monkeypatch):
+    monkeypatch.setattr(kv_cache, "BLOCK", (2, 2))
+    return lambda: kv_cache.run(folder)
+
+
+def server(folder, simulator, monkeypatch):
+    async def one_request():
+        with cufile.File(folder / "records", device=0) as file:
+            assert (
+                await asyncio_server.Scorer(file, filled((asyncio_server.WIDTH, 1), 1)).score(0) == asyncio_server.WIDTH
+            )
+
+    np.ones(asyncio_server.WIDTH, "float32").tofile(folder / "records")
+    return lambda: asyncio.run(one_request())
+
+
+def kernels(folder, simulator, monkeypatch):
+    kernel_graph.stand_in_for_kernel(simulator)
+    return lambda: kernel_graph.run(AXPY_PTX.encode())
+
+
+def inference(folder, simulator, monkeypatch):
+    neff = neuron_double_buffer.simulated_matmul(simulator)
+    return lambda: neuron_double_buffer.run(neff)
+
+
+def workers(folder, simulator, monkeypatch):
+    save_file({name: np.ones(4) for name in "abc"}, folder / "model.safetensors")
+    return lambda: torchrun_workers.main(str(folder))
+
+
+def network(folder, simulator, monkeypatch):
+    weights = {"fc.weight": np.ones((2, 1), "float32"), "fc.bias": np.ones(2, "float32")}
+    for conv, norm in [("conv1", "bn1"), ("layer1.0.conv1", "layer1.0.bn1"), ("layer1.0.conv2", "layer1.0.bn2")]:
+        weights[f"{conv}.weight"] = np.ones((1, 1, 3, 3), "float32")
+        weights |= {
+            f"{norm}.{part}": np.ones(1, "float32") for part in ("weight", "bias", "running_mean", "running_var")
+        }
+    image = np.ones((1, 1, 8, 8), "float32")
+    expected = resnet18.ResNet(weights, image.shape)(image)
+    return lambda: np.testing.assert_array_equal(resnet18.ResNet(weights, image.shape)(image), expected)
+
+
+def recurrent(folder, simulator, monkeypatch):
+    def run():
+        gru = cudnn.Dnn(cuda.Stream()).rnn("gru", (2, 2, 1), [np.zeros((3, 1), "float32")] * 2)
+        assert not gru.run(filled(gru.x_shape, 1), cuda.empty(gru.out_shape), [1, 2]).numpy().any()
+
+    return run
+
+
+def capture_mode():
+    """Returns the thread's, and sets the usual one."""
+    mode = ctypes.c_int(0)
+    ctypes.CDLL(accelrt.load("cuda").path).cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
+    return mode.value
+
+
+@pytest.mark.parametrize(
+    "workflow", [demo, demo_by_posix, overlap, cache, server, kernels, inference, workers, network, recurrent]
+)
+def test_each_call_fails_in_turn(workflow, tmp_path, simulator, monkeypatch, open_descriptors):
+    run = workflow(tmp_path, simulator, monkeypatch)
+    run()
+    descriptors, threads, raised = open_descriptors(), len(os.listdir("/proc/self/task")), 0
+    for survived in itertools.count():
+        simulator.leaks(), simulator.reset()
+        simulator.fail(after=survived)
+        try:
+            run()
+        except accelrt.VendorError as error:
+            assert [error.function] == simulator.failed
+            raised += 1
+        else:
+            assert all(any(word in name for word in FORGIVEN) for name in simulator.failed), simulator.failed
+        failed, violations = simulator.failed, simulator.violations
+        simulator.reset()
+        left = simulator.leaks(), violations + simulator.violations, simulator.context_depth, open_descriptors()
+        assert left == ({}, [], 0, descriptors), (survived, failed)
+        assert capture_mode() == 0 and not accelrt._core.loader.open_captures
+        if not failed:
+            break
+        run()
+    # The background executor and the pool may have grown to their fixed sizes meanwhile.
+    assert raised > 5 and len(os.listdir("/proc/self/task")) <= threads + 2 * max(cufile.thread_count(), 4)
+
+
+@pytest.mark.simulator
+def test_each_call_of_a_devices_first_use_fails_in_turn():
+    code = """
+        simulator = testing.start(devices=16)
+        cuda.init()
+        for device in range(16):
+            simulator.reset()
+            simulator.fail(after=device)
+            try:
+                cuda.get_context(device)
+            except accelrt.CudaError as error:
+                print(error.function)
+            simulator.reset()
+            assert cuda.to_device([1], device).numpy() == 1
+            assert (simulator.leaks(), simulator.violations, simulator.context_depth) == ({}, [], 0)
+    """
+    assert {"cuDevicePrimaryCtxRetain", "cuStreamCreate"} <= set(run_python(code, devices=False).stdout.split())

@@ -1,0 +1,171 @@
+"""Closing, forking and exiting while something else is going on."""
+
+import gc
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import calls
+import pytest
+import support
+from support import run_python
+
+import accelrt
+
+pytestmark = pytest.mark.threads
+# ThreadSanitizer cannot follow a child that starts threads.
+forks = pytest.mark.skipif("tsan" in os.environ.get("LD_PRELOAD", ""), reason="forks with threads")
+
+
+@pytest.mark.parametrize("make", calls.EVERY)
+def test_close_beside_a_running_call(make, simulator):  # fault 23
+    use = make()
+    simulator.reset()
+    with ThreadPoolExecutor(3) as pool:
+        with simulator.hold(use.inside):
+            running = pool.submit(use.run)
+            simulator.held(1)
+            for closing in [pool.submit(use.owner.close) for _ in range(2)]:
+                closing.result()
+            assert use.release not in simulator.calls
+        running.result()
+    assert simulator.calls[use.release] == 1
+    if make is not calls.registration:
+        with pytest.raises(accelrt.Closed):
+            use.run()
+
+
+@pytest.mark.parametrize("make", [make for make in calls.EVERY if make is not calls.array])
+def test_the_last_reference_goes_beside_a_running_call(make, simulator):  # fault 23
+    use = make()
+    release = use.release
+    simulator.reset()
+    with ThreadPoolExecutor(1) as pool:
+        with simulator.hold(use.inside):
+            running = pool.submit(use.run)
+            simulator.held(1)
+            del use
+            gc.collect()
+            assert release not in simulator.calls
+        running.result()
+    del running
+    assert simulator.leaks() == {} and simulator.calls[release] == 1
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize("inside", ["held", "looping"])
+def test_exit_with_live_handles_and_daemon_threads(inside):  # fault 19
+    code = """
+        import atexit, calls
+        uses = [make() for make in calls.EVERY]
+        uses.append(uses)
+        atexit.register(uses[0].run if sys.argv[1] == "looping" else gc.collect)
+        def loop(use):
+            while True:
+                use.run()
+        # Those that call back into Python would take a thread's life while it has the simulator's lock.
+        busy = [make() for make in calls.EVERY if sys.argv[1] == "held" or make not in calls.WITH_STAND_INS]
+        holds = [simulator.hold(name) for name in {use.inside for use in busy} if sys.argv[1] == "held"]
+        for hold in holds:
+            hold.__enter__()
+        for use in busy:
+            threading.Thread(target=loop, args=(use,), daemon=True).start()
+        simulator.held(len(busy) if holds else 0)
+        time.sleep(0.05)
+    """
+    assert run_python(code, inside).stderr == ""
+
+
+def test_exit_with_enqueued_work_and_an_open_capture():  # fault 19
+    code = """
+        stream, other, x = cuda.Stream(), cuda.Stream(), cuda.empty(1 << 20)
+        exported, blas = x.__dlpack__(), cublas.Blas(stream)
+        x.fill_async(1, stream)
+        graph = other.capture().__enter__()
+    """
+    assert run_python(code).stderr == ""
+
+
+FORK = """
+import warnings
+warnings.simplefilter("ignore", DeprecationWarning)
+def in_child(work):
+    if not (child := os.fork()):
+        signal.alarm(30)
+        work()
+        sys.stdout.flush()
+        os._exit(0)
+    assert os.waitpid(child, 0)[1] == 0
+"""
+
+
+@forks
+def test_a_forked_child_is_refused_and_frees_nothing():  # fault 20
+    code = """
+import calls
+makers = [calls.stream, calls.array, calls.blas] if "simulator" not in globals() else calls.EVERY
+uses = [make() for make in makers]
+def child():
+    for attempt in (*(use.run for use in uses), *makers, cuda.init):
+        with pytest.raises(accelrt.ForkError, match="spawn"):
+            attempt()
+    if "simulator" in globals():
+        simulator.reset()
+    for use in uses:
+        use.owner.close()
+    uses.clear(), gc.collect()
+    print(cuda.device_uuid(), globals().get("simulator") and simulator.calls or None)
+in_child(child)
+for use in uses:
+    use.run()
+"""
+    assert run_python(FORK + code).stdout == "None None\n"
+
+
+@forks
+@pytest.mark.simulator
+def test_fork_while_locks_are_held_and_the_pool_is_busy(tmp_path):  # fault 20
+    code = f"""
+import calls
+from concurrent.futures import ThreadPoolExecutor
+data = np.random.default_rng(0).integers(256, size=9 << 20, dtype="uint8")
+data.tofile("{tmp_path}/data")
+plain, vendor = cufile.File("{tmp_path}/data"), cufile.File("{tmp_path}/data", backend="cufile")
+back = np.empty_like(data)
+plain.submit_read(back).result()
+gemm = calls.blas()
+def child():
+    for attempt in (gemm.run, neuron.init, lambda: vendor.read(back), lambda: plain.route and cuda.Stream()):
+        with pytest.raises(accelrt.ForkError):
+            attempt()
+    mine = np.zeros_like(data)
+    assert plain.read(mine) == plain.submit_read(mine).result() == len(data) and (mine == data).all()
+    print("host I/O works")
+with ThreadPoolExecutor(3) as pool:
+    with simulator.hold("cublasSgemm_v2"), simulator.hold("cuFileRead"), simulator.hold("nrt_init"):
+        tasks = [pool.submit(gemm.run), pool.submit(vendor.read, back), pool.submit(neuron.init)]
+        simulator.held(4)
+        in_child(child)
+    print([task.exception() for task in tasks], (back == data).all())
+"""
+    assert run_python(FORK + code, env={"ACCELRT_IO_THREADS": 2}).stdout == "host I/O works\n[None, None, None] True\n"
+
+
+@forks
+def test_a_child_forked_before_first_use_is_free():
+    code = "accelrt.load('cuda'), neuron.core_count()\nin_child(lambda: print(cuda.to_device([1, 2]).numpy()))"
+    assert run_python(FORK + code).stdout == "[1 2]\n"
+
+
+def test_threads_share_a_stream_and_its_arrays(blas):
+    def add_up(_):
+        total, one = support.filled((1, 1), 0), support.filled((1, 1), 1)
+        for step in range(400):
+            blas.gemm(one, shared, total, beta=1)
+            blas.gemm(support.filled((1, 1), 0), shared, total, beta=1)
+            if step % 150 == 0:
+                blas.stream.query(), blas.stream.synchronize(), gc.collect()
+        return total.numpy().item()
+
+    shared = support.filled((1, 1), 2)
+    with ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(add_up, range(6))) == [800] * 6

@@ -1,0 +1,124 @@
+"""accelrt's declarations, against the vendors' own headers and binaries."""
+
+import os
+import re
+import site
+from pathlib import Path
+
+import pytest
+from support import compile_c, run
+
+from accelrt._core.search import PLACES
+from accelrt.neuron._signature import dtype_names
+from tools import abi
+
+HEADERS = {
+    "cuda": ["cuda.h", "cudaTypedefs.h"],
+    "cufile": ["stdbool.h", "cufile.h"],
+    "cublas": ["cuda.h", "cublas_v2.h"],
+    "cudnn": ["cuda.h", "cudnn.h"],
+    "nvrtc": ["nvrtc.h"],
+    "nrt": ["nrt/nrt.h", "nrt/nrt_experimental.h", "nrt/nrt_version.h"],
+}
+# The header hides these behind newer versions, and still gives their types.
+TYPEDEFS = {"cuCtxCreate_v2": "PFN_cuCtxCreate_v3020", "cuEventElapsedTime": "PFN_cuEventElapsedTime_v2000"}
+ONLY_TAGGED = {"cufile": "typedef enum CUfileFileHandleType CUfileFileHandleType;"}
+# A vendor adds its newest values before these.
+FLOATING = {"CU_FILE_IO_MAX_ERROR"}
+
+
+def in_wheels(pattern):
+    return [path for folder in site.getsitepackages() for path in Path(folder).glob(f"nvidia/*/{pattern}")]
+
+
+def measured_fields(records, record, path=""):
+    for name in map(abi.declared_name, record.fields):
+        yield path + name
+        declaration = next(field for field in record.fields if abi.declared_name(field) == name)
+        if (inner := declaration.split()[0]).startswith("accelrt_"):
+            yield from measured_fields(records, records[inner], f"{path}{name}.")
+
+
+def measurements(library):
+    """C expressions whose values must be the same with either header."""
+    records = {item.name: item for item in library.types if isinstance(item, abi.Record)}
+    for item in library.types:
+        if isinstance(item, abi.Enum):
+            yield from (name for name in item.members if name not in FLOATING)
+        incomplete = isinstance(item, abi.Opaque) and not item.is_pointer
+        if item.name and not item.name.startswith("accelrt_") and not incomplete:
+            yield f"sizeof({item.name})"
+            for field in measured_fields(records, item) if item.name in records else ():
+                yield f"offsetof({item.name}, {field})"
+                if field != "tensor_array":
+                    yield f"sizeof((({item.name} *)0)->{field})"
+
+
+def evaluate(expressions, headers, flags, program, preamble=""):
+    source = "".join(f"#include <{header}>\n" for header in ("stdio.h", "stddef.h", *headers)) + preamble
+    source += "int main(void) {\n" + "".join(f'printf("%ld\\n", (long)({each}));\n' for each in expressions) + "}"
+    return dict(zip(expressions, map(int, run([compile_c(source, program, "-w", *flags)]).stdout.split()), strict=True))
+
+
+def assert_declarations_match(name, flags, folder, ignored=()):
+    library = abi.read_library(name)
+    expressions = [each for each in measurements(library) if not any(word in each for word in ignored)]
+    theirs = evaluate(expressions, HEADERS[name], flags, folder / "theirs", ONLY_TAGGED.get(name, ""))
+    assert evaluate(expressions, [f"abi/{name}.h"], [], folder / "ours") == theirs
+
+    # Our parameter lists, in the vendor's types. A macro of the same name would hide another version.
+    checks, undefine = {}, ""
+    for function in library.functions:
+        undefine += f"#undef {function.name}\n"
+        ours = f"{function.result} (*)({', '.join(function.parameters) or 'void'})"
+        checks[f"__builtin_types_compatible_p({TYPEDEFS.get(function.name, f'typeof(&{function.name})')}, {ours})"] = (
+            function.name
+        )
+    verdicts = evaluate(list(checks), HEADERS[name], flags, folder / "functions", undefine)
+    assert [checks[check] for check, matches in verdicts.items() if not matches] == []
+
+
+@pytest.mark.vendor
+@pytest.mark.parametrize("name", ["cuda", "cufile", "cublas", "cudnn", "nvrtc"])
+def test_nvidia_headers(name, tmp_path):
+    if not all(in_wheels(f"include/{header}") for header in (HEADERS[name][-1], "cuda.h")):
+        pytest.skip("needs NVIDIA's wheels")
+    assert_declarations_match(name, [f"-I{folder}" for folder in in_wheels("include")], tmp_path)
+
+
+@pytest.mark.vendor
+@pytest.mark.parametrize("name", ["cuda", "cufile", "cublas", "cudnn", "nvrtc"])
+def test_nvidia_libraries_export_every_symbol(name):
+    # No wheel has the driver, but the toolkit's link stub has its list of exports.
+    files = [os.environ.get("ACCELRT_CUDA_STUB")] if name == "cuda" else in_wheels(f"lib/{PLACES[name].sonames[0]}")
+    if not any(files):
+        pytest.skip("needs NVIDIA's wheels, and the driver's link stub in ACCELRT_CUDA_STUB")
+    exported = set(re.findall(r" [TWi] (\w+)", run(["nm", "-D", "--defined-only", files[0]]).stdout))
+    assert [function.name for function in abi.read_library(name).functions if function.name not in exported] == []
+
+
+@pytest.mark.neuron
+def test_neuron_headers(tmp_path):
+    folder = Path(os.environ.get("ACCELRT_NRT_INCLUDE", "/opt/aws/neuron/include"))
+    folder = folder.parent if (folder / "nrt.h").exists() else folder
+    if not (folder / "nrt/nrt.h").exists():
+        pytest.skip("needs the Neuron SDK, or its headers in ACCELRT_NRT_INCLUDE")
+    renumbered = "NRT_DTYPE_FP32R" in (folder / "nrt/nrt.h").read_text()
+    older = (
+        "NRT_DTYPE",
+        "arch_name",
+        "device_revision",
+        "sizeof(nrt_instance_info_t)",
+        "NRT_EXEC_UNIT",
+        "NRT_NETWORK",
+        "TRN3PDS98",
+    )
+    assert_declarations_match("nrt", [f"-I{folder}"], tmp_path, () if renumbered else older)
+
+    spellings = {"float8_e3m4": "FP8_E3", "float8_e4m3": "FP8_E4", "float8_e5m2": "FP8_E5"}
+    names = [f"NRT_DTYPE_{spellings.get(name, name.upper())}" for name in dtype_names((2, 30 if renumbered else 29))]
+    if renumbered:
+        names[11] = "NRT_DTYPE_FP32R"  # stored as float32
+    assert list(evaluate(names, HEADERS["nrt"], [f"-I{folder}"], tmp_path / "dtypes").values()) == list(
+        range(len(names))
+    )
