@@ -1,0 +1,137 @@
+"""What one CUDA, cuFile or cuBLAS call costs, through accelrt and through its peers."""
+
+import ctypes
+import subprocess
+import sys
+
+import null_libraries
+import numpy as np
+import pytest
+from harness import statement, timed
+from null_libraries import address
+
+import accelrt
+from accelrt import cublas, cuda, cufile
+
+PTX = b".version 7.0"
+LOOP = 1_000_000
+
+
+def test_synchronize(compare, floors):
+    driver = pytest.importorskip("cuda.bindings.driver")
+    stream = cuda.Stream()
+    through_ctypes = null_libraries.library("cuda").cuStreamSynchronize
+    through_ctypes.argtypes = [ctypes.c_void_p]
+    floor = floors.Floor(address("cuda", "cuStreamSynchronize"))
+    contenders = {
+        "accelrt": statement("stream.synchronize()", {"stream": stream}),
+        "floor": statement("floor.call()", {"floor": floor}),
+        "ctypes": statement("call(handle)", {"call": through_ctypes, "handle": 0x1000}),
+        "cuda.bindings": statement(
+            "call(handle)", {"call": driver.cuStreamSynchronize, "handle": driver.CUstream(0x1000)}
+        ),
+    }
+    result = compare("stream.synchronize() [null; accelrt pushes and pops the context]", contenders)
+    result.faster("accelrt", "cuda.bindings", 3)
+    result.within("accelrt", "floor", 1.5)
+
+
+def test_cufile_read(compare, floors):
+    peer = pytest.importorskip("cuda.bindings.cufile")
+    array = np.zeros(4096, "uint8")
+    with cufile.File(__file__, backend="cufile") as file:
+        names = {"file": file, "array": array, "read": peer.read, "pointer": array.ctypes.data}
+        names["floor"] = floors.Floor(address("cufile", "cuFileRead"))
+        contenders = {
+            "accelrt": statement("file.read(array, 4096)", names),
+            "floor": statement("floor.read(array, 4096)", names),
+            "cuda.bindings with a ready pointer": statement("read(1, pointer, 4096, 4096, 0)", names),
+            "cuda.bindings from the array": statement("read(1, array.ctypes.data, array.nbytes, 4096, 0)", names, 2000),
+        }
+        compare("File.read(ndarray), cuFile [null]", contenders).faster(
+            "accelrt", "cuda.bindings with a ready pointer", 1
+        )
+
+
+def test_gemm(compare, floors):
+    peer = pytest.importorskip("nvmath.bindings.cublas")
+    blas = cublas.Blas(cuda.Stream())
+    a, b, out = (cuda.empty((8, 8)) for _ in range(3))
+    scales = np.array([1, 0], "float32")
+    plan = accelrt.Plan()
+    plan.gemm(blas, a, b, out)
+    pointers = {"a": a.ptr, "b": b.ptr, "out": out.ptr, "one": scales.ctypes.data, "zero": scales.ctypes.data + 4}
+    contenders = {
+        "accelrt": statement("blas.gemm(a, b, out)", {"blas": blas, "a": a, "b": b, "out": out}),
+        "nvmath with ready pointers": statement(
+            "sgemm(0x1000, 0, 0, 8, 8, 8, one, b, 8, a, 8, zero, out, 8)", pointers | {"sgemm": peer.sgemm}
+        ),
+        "plan step": timed(lambda: plan.run(100_000), 100_000),
+        "C loop": timed(lambda: floors.gemm_loop(LOOP), LOOP),
+    }
+    result = compare("blas.gemm [null]", contenders)
+    result.faster("accelrt", "nvmath with ready pointers", 2)
+    result.faster("plan step", "accelrt", 3)
+
+
+def test_cimported_call(compare, floors):
+    pathfinder = pytest.importorskip("cuda.pathfinder")
+    pytest.importorskip("cuda.bindings.driver")
+    peers = null_libraries.compiled("peers", pathfinder.find_nvidia_header_directory("cudart"))
+    function = address("cuda", "cuStreamSynchronize")
+    contenders = {
+        "accelrt.raw": timed(lambda: floors.raw_loop(LOOP), LOOP),
+        "bare pointer": timed(lambda: floors.pointer_loop(function, LOOP), LOOP),
+        "cuda.bindings' cydriver": timed(lambda: peers.cydriver_loop(LOOP), LOOP),
+    }
+    compare("a cimported call [null]", contenders).within_nanoseconds("accelrt.raw", "bare pointer", 1)
+
+
+def test_import(compare, monkeypatch):
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # an installed package has its bytecode
+    pytest.importorskip("cuda.bindings.driver")
+
+    def importing(module):
+        code = f"import time; began = time.perf_counter(); import {module}; print(time.perf_counter() - began)"
+        return lambda: float(subprocess.check_output([sys.executable, "-c", code]))
+
+    contenders = {"accelrt.cuda": importing("accelrt.cuda"), "cuda.bindings.driver": importing("cuda.bindings.driver")}
+    compare("import", contenders, "ms", 15).faster("accelrt.cuda", "cuda.bindings.driver", 8)
+
+
+def test_launch(compare):
+    driver, core = pytest.importorskip("cuda.bindings.driver"), pytest.importorskip("cuda.core")
+    kernel, stream = cuda.Kernel(PTX, "k", "const float32*, float32*, int64"), cuda.Stream()
+    x, y = cuda.empty(64), cuda.empty(64)
+    ready = {"launch": driver.cuLaunchKernel, "function": driver.CUfunction(0x1000), "stream": driver.CUstream(0x1000)}
+    ready |= {"x": x.ptr, "y": y.ptr, "types": (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_longlong)}
+    device = core.Device(0)
+    device.set_current()
+    of_core = {"launch": core.launch, "stream": device.create_stream(), "config": core.LaunchConfig(grid=1, block=64)}
+    of_core |= {"kernel": core.ObjectCode.from_cubin(PTX).get_kernel("k"), "x": x.ptr, "y": y.ptr}
+    contenders = {
+        "accelrt": statement(
+            "kernel.launch(stream, 1, 64, x, y, 64)", {"kernel": kernel, "stream": stream, "x": x, "y": y}
+        ),
+        "cuda.bindings": statement("launch(function, 1, 1, 1, 64, 1, 1, 0, stream, ((x, y, 64), types), 0)", ready),
+        "cuda.core": statement("launch(stream, config, kernel, x, y, 64)", of_core),
+    }
+    null_libraries.library("cuda").cuCtxSetCurrent(None)
+    result = compare("kernel.launch, three arguments [null]", contenders)
+    result.faster("accelrt", "cuda.bindings", 4)
+    result.faster("accelrt", "cuda.core")
+
+
+def test_launch_with_torch(compare):
+    torch = pytest.importorskip("torch")
+    names = {"kernel": cuda.Kernel(PTX, "k", "const float32*, const float32*, float32*"), "stream": cuda.Stream()}
+    names |= {name: torch.zeros(64) for name in "xyz"}
+    contenders = {
+        "accelrt": statement("kernel.launch(stream, 1, 64, x, y, z)", names, 5000),
+        "three __dlpack__() calls": statement("x.__dlpack__(); y.__dlpack__(); z.__dlpack__()", names, 5000),
+    }
+    # Without a GPU they are host tensors, which the null driver reports as pinned.
+    null_libraries.setting("cuda", "null_host_is_pinned").value = 1
+    result = compare("kernel.launch, three torch tensors [null]", contenders)
+    null_libraries.setting("cuda", "null_host_is_pinned").value = 0
+    result.faster("accelrt", "three __dlpack__() calls", 4)

@@ -1,0 +1,102 @@
+/* Vendor libraries whose calls return at once, so that a benchmark shows the binding alone.
+   These few must write an output. null_libraries.py adds the rest, which only return 0. */
+#include <dlfcn.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "abi/cublas.h"
+#include "abi/cufile.h"
+#include "abi/nrt.h"
+
+const int accelrt_stand_in = 1;
+
+/* What a benchmark may set. */
+int null_host_is_pinned;
+int null_execute_microseconds;
+
+#define HANDLE ((void *)0x1000)
+#define MAKES(status, name, type, ...) \
+    status name(type *made, ##__VA_ARGS__) { return *made = (type)HANDLE, 0; }
+
+static __thread CUcontext current __attribute__((tls_model("initial-exec")));
+static __thread CUcontext beneath __attribute__((tls_model("initial-exec")));
+
+MAKES(CUresult, cuDevicePrimaryCtxRetain, CUcontext, CUdevice device)
+MAKES(CUresult, cuStreamCreate, CUstream, unsigned int flags)
+MAKES(CUresult, cuStreamCreateWithPriority, CUstream, unsigned int flags, int priority)
+MAKES(CUresult, cuEventCreate, CUevent, unsigned int flags)
+MAKES(CUresult, cuModuleLoadDataEx, CUmodule, const void *image, unsigned int count, CUjit_option *options,
+      void **values)
+MAKES(CUresult, cuModuleGetFunction, CUfunction, CUmodule module, const char *name)
+MAKES(CUresult, cuLibraryLoadData, void *)
+MAKES(CUresult, cuLibraryGetKernel, void *)
+MAKES(cublasStatus_t, cublasCreate_v2, cublasHandle_t)
+MAKES(NRT_STATUS, nrt_allocate_tensor_set, nrt_tensor_set_t *)
+
+CUresult cuDriverGetVersion(int *version) { return *version = 13000, 0; }
+CUresult cuDeviceGetCount(int *count) { return *count = 1, 0; }
+CUresult cuDeviceGet(CUdevice *device, int ordinal) { return *device = 0; }
+CUresult cuCtxGetDevice(CUdevice *device) { return *device = 0; }
+CUresult cuDeviceGetName(char *name, int capacity, CUdevice device) { return strcpy(name, "null"), 0; }
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) { return *value = 1024, 0; }
+CUresult cuCtxGetCurrent(CUcontext *context) { return *context = current, 0; }
+CUresult cuCtxSetCurrent(CUcontext context) { return current = context, 0; }
+CUresult cuCtxPushCurrent_v2(CUcontext context) { return beneath = current, current = context, 0; }
+CUresult cuCtxPopCurrent_v2(CUcontext *context) { return current = beneath, beneath = NULL, 0; }
+CUresult cuStreamGetCtx(CUstream stream, CUcontext *context) { return *context = HANDLE, 0; }
+CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfunction function) {
+    return *value = 1024, 0;
+}
+
+CUresult cuFuncGetParamInfo(CUfunction function, size_t index, size_t *offset, size_t *size) {
+    return *size = 8, index < 3 ? 0 : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size) {
+    static CUdeviceptr next = 1 << 20;
+    return *address = __atomic_fetch_add(&next, (size / 256 + 1) * 256, __ATOMIC_RELAXED), 0;
+}
+
+CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdeviceptr address) {
+    return null_host_is_pinned ? *(int *)value = CU_MEMORYTYPE_HOST, 0 : CUDA_ERROR_INVALID_VALUE;
+}
+
+static int returns_zero(void) { return 0; }
+
+CUresult cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t flags, int *status) {
+    void *self = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+    char versioned[256];
+    snprintf(versioned, sizeof versioned, "%s_v2", name);
+    if (!(*function = dlsym(self, versioned)) && !(*function = dlsym(self, name))) *function = returns_zero;
+    if (status) *status = 0;
+    return 0;
+}
+
+ssize_t cuFileRead(CUfileHandle_t handle, void *base, size_t size, off_t file_offset, off_t base_offset) {
+    return size;
+}
+
+NRT_STATUS nrt_get_version(nrt_version_t *version, size_t size) { return *version = (nrt_version_t){2, 30}, 0; }
+NRT_STATUS nrt_get_visible_vnc_count(uint32_t *count) { return *count = 1, 0; }
+NRT_STATUS nrt_get_model_info(const nrt_model_t *model, nrt_model_info_t *info, size_t size, size_t *filled) {
+    return info->vnc = 0;
+}
+NRT_STATUS nrt_load(const void *neff, size_t size, int32_t core, int32_t count, nrt_model_t **model) {
+    return *model = HANDLE, 0;
+}
+
+NRT_STATUS nrt_get_model_tensor_info(nrt_model_t *model, nrt_tensor_info_array_t **info) {
+    static uint32_t shape[] = {4};
+    static nrt_tensor_info_array_t tensors = {3,
+                                              {
+                                                  {"x", NRT_TENSOR_USAGE_INPUT, 16, NRT_DTYPE_FLOAT32, shape, 1},
+                                                  {"y", NRT_TENSOR_USAGE_INPUT, 16, NRT_DTYPE_FLOAT32, shape, 1},
+                                                  {"output0", NRT_TENSOR_USAGE_OUTPUT, 16, NRT_DTYPE_FLOAT32, shape, 1},
+                                              }};
+    return *info = &tensors, 0;
+}
+
+NRT_STATUS nrt_execute(nrt_model_t *model, const nrt_tensor_set_t *inputs, nrt_tensor_set_t *outputs) {
+    return null_execute_microseconds ? usleep(null_execute_microseconds) : 0;
+}
