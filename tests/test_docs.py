@@ -1,0 +1,101 @@
+"""The code in the README and the manual runs, their links lead somewhere, and every public name is documented."""
+
+import importlib
+import inspect
+import re
+import sys
+import sysconfig
+
+import numpy as np
+import pytest
+from support import ROOT, add_neff, compile_library, run, run_python, save_file
+
+import accelrt
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MODULES = [
+    "",
+    ".cuda",
+    ".cufile",
+    ".cublas",
+    ".cudnn",
+    ".nvrtc",
+    ".neuron",
+    ".neff",
+    ".safetensors",
+    ".testing",
+    ".cli",
+]
+STAND_INS = """
+import support
+support.add_neff()
+simulator.register_kernel("_Z5scaleIfEvT_PS0_x", "float32, float32*, int64", lambda *_: None)
+"""
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
+
+
+def build_modules(page, folder):
+    """Each Cython or C block names its file on its first line."""
+    for source in blocks(page, "cython") + blocks(page, "c"):
+        (path := folder / source.split()[1]).write_text(source)
+        if path.suffix == ".pyx":
+            run([sys.executable, "-m", "cython", "-3", path])
+        includes = f"-I{sysconfig.get_paths()['include']}"
+        compile_library(path.with_suffix(".c").read_text(), path.with_suffix(".so"), includes)
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(
+            page, id=page.name, marks=[pytest.mark.vendor] * ("nvrtc.compile(" in "".join(blocks(page, "python")))
+        )
+        for page in PAGES
+        if blocks(page, "python")
+    ],
+)
+def test_the_code_runs(page, tmp_path):
+    code = "\n".join(blocks(page, "python"))
+    if "nvrtc.compile(" in code and not accelrt.is_available("nvrtc"):
+        pytest.skip("needs NVRTC")
+    np.ones((8192, 384), "float32").tofile(tmp_path / "table.bin")
+    save_file({"weight": np.ones((2, 2), "float32")}, tmp_path / "model.safetensors")
+    (tmp_path / "model.neff").write_bytes(add_neff())
+    (tmp_path / "page.py").write_text(code)
+    build_modules(page, tmp_path)
+    if "def test_" in code:
+        command = [sys.executable, "-m", "pytest", "-p", "accelrt.testing.plugin", "page.py"]
+        assert "passed" in run(command, cwd=tmp_path).stdout
+    else:
+        assert run_python(STAND_INS + "import page\nprint(simulator.violations)", cwd=tmp_path).stdout.endswith("[]\n")
+
+
+def test_links_lead_somewhere():
+    links = [
+        (page, link) for page in PAGES for link in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text(encoding="utf-8"))
+    ]
+    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+    assert {f"docs/{page.name}" for page in PAGES[1:]} <= {link for _, link in links}
+
+
+def test_every_public_name_has_a_docstring():
+    def undocumented(module):
+        for name in module.__all__:
+            value = getattr(module, name)
+            if callable(value) and not value.__doc__:
+                yield name
+            for member, attribute in inspect.getmembers(value) if inspect.isclass(value) else ():
+                ours = any(member in vars(base) for base in value.__mro__ if base.__module__.startswith("accelrt"))
+                if ours and member[0] != "_" and (callable(attribute) or inspect.isdatadescriptor(attribute)):
+                    # A stored attribute can have no docstring, so its class tells of it.
+                    if not attribute.__doc__ and f"`{member}`" not in "".join(
+                        base.__doc__ or "" for base in value.__mro__
+                    ):
+                        yield f"{name}.{member}"
+
+    modules = [importlib.import_module(f"accelrt{name}") for name in MODULES]
+    assert [f"{module.__name__}.{name}" for module in modules for name in undocumented(module)] == []
