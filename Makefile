@@ -9,7 +9,7 @@ RUN = $(VENV)/bin/python
 demo: build $(VENV)/has-demo
 	@$(RUN) examples/nearest_words.py $(ARGS)
 
-test: build $(VENV)/has-test
+test: build $(VENV)/has-test $(VENV)/has-reference
 	$(RUN) -m pytest -m "not vendor" $(ARGS)
 
 test-vendor: build $(VENV)/has-test $(VENV)/has-vendor

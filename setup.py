@@ -65,17 +65,19 @@ def simulated_library(name: str, soname: str) -> Extension:
     )
 
 
-generate()
-Path("accelrt/testing/lib").mkdir(exist_ok=True)
-setup(
-    ext_modules=[
-        *cythonize(
-            [cython_module(source) for source in sorted(Path("accelrt").rglob("*.pyx"))],
-            build_dir="build/cython",
-            compiler_directives=DIRECTIVES,
-            nthreads=JOBS,
-        ),
-        *(simulated_library(name, soname) for name, soname in SIMULATED.items()),
-    ],
-    options={"build_ext": {"parallel": JOBS}},
-)
+if __name__ == "__main__":  # Cython's worker processes may import this file
+    generate()
+    Path("accelrt/testing/lib").mkdir(exist_ok=True)
+    setup(
+        ext_modules=[
+            *cythonize(
+                [cython_module(source) for source in sorted(Path("accelrt").rglob("*.pyx"))],
+                build_dir="build/cython",
+                compiler_directives=DIRECTIVES,
+                nthreads=JOBS,
+                quiet=True,
+            ),
+            *(simulated_library(name, soname) for name, soname in SIMULATED.items()),
+        ],
+        options={"build_ext": {"parallel": JOBS}},
+    )

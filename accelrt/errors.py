@@ -24,7 +24,7 @@ class LibraryUnavailable(Error):
         self.advice = advice
 
     def __str__(self) -> str:
-        tried = "".join(f"\n  {candidate}: {reason}" for candidate, reason in self.attempts)
+        tried = "".join(f"\n  {place}: {reason.removeprefix(f'{place}: ')}." for place, reason in self.attempts)
         return f"cannot load the {self.library} library. Tried:{tried}\n{self.advice}".rstrip()
 
 

@@ -83,6 +83,7 @@ def test_cimported_call(compare, floors):
         "accelrt.raw": timed(lambda: floors.raw_loop(LOOP), LOOP),
         "bare pointer": timed(lambda: floors.pointer_loop(function, LOOP), LOOP),
         "cuda.bindings' cydriver": timed(lambda: peers.cydriver_loop(LOOP), LOOP),
+        "cuda.bindings' cycufile": timed(lambda: peers.cycufile_loop(LOOP), LOOP),
     }
     compare("a cimported call [null]", contenders).within_nanoseconds("accelrt.raw", "bare pointer", 1)
 

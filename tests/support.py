@@ -1,5 +1,6 @@
 """Helpers for the tests: child processes, compiled libraries and hand-made arrays."""
 
+import json
 import os
 import resource
 import subprocess
@@ -124,6 +125,20 @@ def add_neff(dtype="float32"):
     neff = testing.make_neff({"x": ((2, 3), dtype), "y": ((2, 3), dtype)}, {"sum": ((2, 3), dtype)})
     testing.start().register_model(neff, lambda inputs: {"sum": inputs["x"] + inputs["y"]})
     return neff
+
+
+def save_file(tensors, path):
+    """Write NumPy arrays of numbers as a safetensors file."""
+    header, end = {}, 0
+    for name, array in tensors.items():
+        code = f"{array.dtype.kind.upper()}{array.itemsize * 8}"
+        header[name] = {"dtype": code, "shape": array.shape, "data_offsets": [end, (end := end + array.nbytes)]}
+    Path(path).write_bytes(safetensors_content(header, b"".join(array.tobytes() for array in tensors.values())))
+
+
+def safetensors_content(header, data=b""):
+    text = header if isinstance(header, bytes) else json.dumps(header).encode()
+    return len(text).to_bytes(8, "little") + text + data
 
 
 def filled(shape, value, dtype="float32"):

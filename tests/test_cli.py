@@ -6,8 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from safetensors.numpy import save_file
-from support import ROOT, fake_library, run
+from support import ROOT, fake_library, run, save_file
 
 from accelrt import testing
 from accelrt._core.loader import NAMES

@@ -15,8 +15,7 @@ import overlap_reads
 import pytest
 import resnet18
 import torchrun_workers
-from safetensors.numpy import save_file
-from support import AXPY_PTX, filled, run_python
+from support import AXPY_PTX, filled, run_python, save_file
 
 import accelrt
 from accelrt import cuda, cudnn, cufile

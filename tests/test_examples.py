@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 import resnet18
 import support
-from safetensors.numpy import save_file
-from support import ROOT, Method, run
+from support import ROOT, Method, run, save_file
 
 import accelrt
 from accelrt import cuda, safetensors

@@ -47,6 +47,15 @@ def test_running_allocates_nothing_and_each_graph_has_a_workspace(stream, blas, 
     assert (blas.gemm(a, a, out).numpy() == 2).all()  # back on the handle's own workspace
 
 
+def test_a_stream_is_one_stream_however_it_is_named(stream):
+    blas, out = cublas.Blas(stream.handle), cuda.empty((2, 2))
+    with cuda.Stream.wrap(stream).capture() as graph:
+        blas.gemm(filled((2, 2), 1), filled((2, 2), 2), out)
+    stream.synchronize()
+    graph.launch(stream.handle)
+    assert (out.numpy() == 4).all()
+
+
 def test_a_second_stream_can_join(stream):
     other, y = cuda.Stream(), filled(4, 0)
     temporary = filled(4, 5)

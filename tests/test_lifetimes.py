@@ -169,3 +169,44 @@ def test_threads_share_a_stream_and_its_arrays(blas):
     shared = support.filled((1, 1), 2)
     with ThreadPoolExecutor(6) as pool:
         assert list(pool.map(add_up, range(6))) == [800] * 6
+
+
+def test_objects_that_were_never_initialised_do_not_crash():
+    code = """
+        import contextlib
+        modules = accelrt, cuda, cufile, cublas, cudnn, neuron
+        public = [getattr(module, name) for module in modules for name in module.__all__]
+        classes = [value for value in public if hasattr(value, "close")]
+        x = cuda.empty((1, 1))
+        for blank in (kind.__new__(kind) for kind in classes):
+            names = [name for name in dir(blank) if name[0] != "_" and name != "close"]
+            for name in (*names, "__repr__", "__enter__", "close"):
+                for arguments in ((), (x,), (x, x), (x, x, x), (blank,), (0, 1, 1)):
+                    with contextlib.suppress(Exception):
+                        getattr(blank, name)(*arguments)
+        print(len(classes))
+    """
+    assert run_python(code).stdout == "17\n"
+
+
+SLOW_COMPILER = """
+int usleep(unsigned), compiling;
+long nvrtcCompileProgram(void) { compiling = 1; usleep(500000); return compiling = 0; }
+__attribute__((destructor)) static void tear_down(void) { if (compiling) __builtin_trap(); }
+"""
+
+
+@forks
+@pytest.mark.simulator
+def test_fork_and_exit_during_a_compile(tmp_path):  # faults 19 and 20
+    code = """
+import ctypes
+compiling = ctypes.c_int.in_dll(ctypes.CDLL(accelrt.load("nvrtc").path), "compiling")
+in_child(lambda: print(nvrtc.compile("").ptx))
+threading.Thread(target=nvrtc.compile, args=[""], daemon=True).start()
+while not compiling.value:
+    time.sleep(0.001)
+in_child(lambda: print(pytest.raises(accelrt.ForkError, nvrtc.compile, "").typename))
+"""
+    library = support.fake_library("nvrtc", tmp_path / "lib.so", extra=SLOW_COMPILER)
+    assert run_python(FORK + code, env={"ACCELRT_LIB_NVRTC": library}).stdout == "b''\nForkError\n"

@@ -218,6 +218,11 @@ def test_run_reuses_its_tensors_and_returns_fresh_arrays(model, simulator):
     assert simulator.calls == {"nrt_tensor_write": 2, "nrt_execute": 1, "nrt_tensor_read": 1}
 
 
+def test_a_dropped_model_is_unloaded_at_once(simulator):
+    neuron.Model(add_neff()).run({"x": X, "y": X})
+    assert simulator.live == {}
+
+
 def test_wrong_inputs_are_told_what_is_expected(model, simulator):  # fault 27
     expected = r"x: float32 \(2, 3\); y: float32 \(2, 3\)"
     for inputs in (

@@ -4,11 +4,9 @@ import tracemalloc
 import ml_dtypes
 import numpy as np
 import pytest
-import safetensors as reference
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from safetensors.numpy import load_file, save_file
-from support import run_python, sanitized
+from support import run_python, safetensors_content, sanitized, save_file
 
 from accelrt import FormatError, safetensors
 
@@ -22,9 +20,17 @@ DTYPES = {
 PACKED = {"F4": 4, "F6_E2M3": 6, "F6_E3M2": 6}
 
 
-def content_of(header, data=b""):
-    text = header if isinstance(header, bytes) else json.dumps(header).encode()
-    return len(text).to_bytes(8, "little") + text + data
+@pytest.fixture
+def reference():
+    return pytest.importorskip("safetensors")
+
+
+def test_what_the_reference_writes_is_read(tmp_path, random, reference):
+    from safetensors.numpy import save_file as their_save_file
+
+    expected = {"a": random.random((3, 5)), "b": np.arange(7, dtype="int8"), "c": np.array(2, "float16")}
+    their_save_file(expected, tmp_path / "model.safetensors", {"format": "np"})
+    np.testing.assert_equal(safetensors.load(tmp_path), expected)
 
 
 @pytest.mark.parametrize("device", [None, 0])
@@ -40,8 +46,7 @@ def test_every_dtype_from_an_unaligned_file(tmp_path, random, device, direct, ba
         header[f"{code} {shape}"] = {"dtype": code, "shape": shape, "data_offsets": [len(data), len(data) + len(raw)]}
         expected[f"{code} {shape}"], data = (dtype, stored, raw), data + raw
     text = json.dumps(header).encode()
-    (tmp_path / "odd").write_bytes(content := content_of(text + b" " * (1 - len(text) % 2), data))
-    assert len(reference.deserialize(content)) == len(expected)
+    (tmp_path / "odd").write_bytes(safetensors_content(text + b" " * (1 - len(text) % 2), data))
 
     found = {}
     for key, tensor in safetensors.load(tmp_path / "odd", device, backend=backend, direct=direct).items():
@@ -55,9 +60,9 @@ def test_every_dtype_from_an_unaligned_file(tmp_path, random, device, direct, ba
     assert found == expected
 
 
-def test_the_format_has_no_dtype_that_is_missed():
+def test_the_format_has_no_dtype_that_is_missed(reference):
     with pytest.raises(reference.SafetensorError, match="expected one of") as caught:
-        reference.deserialize(content_of({"x": {"dtype": "?", "shape": [], "data_offsets": [0, 0]}}))
+        reference.deserialize(safetensors_content({"x": {"dtype": "?", "shape": [], "data_offsets": [0, 0]}}))
     assert set(str(caught.value).partition("one of")[2].split("`")[1::2]) == {*DTYPES, *PACKED}
 
 
@@ -68,7 +73,7 @@ def checkpoint(tmp_path, random):
     }
     (tmp_path / "blobs").mkdir(), (folder := tmp_path / "snapshot").mkdir()
     for name, tensors in shards.items():
-        save_file(tensors, tmp_path / "blobs" / name, {"format": "np"})
+        save_file(tensors, tmp_path / "blobs" / name)
         (folder / name).symlink_to(f"../blobs/{name}")  # as in the hub's cache
     index = {"metadata": {}, "weight_map": {key: name for name, tensors in shards.items() for key in tensors}}
     (folder / "model.safetensors.index.json").write_text(json.dumps(index, indent=2), "utf-8-sig", newline="\r\n")
@@ -76,7 +81,9 @@ def checkpoint(tmp_path, random):
 
 
 def test_a_sharded_checkpoint(checkpoint):
-    expected = {key: value for shard in checkpoint.glob("*.safetensors") for key, value in load_file(shard).items()}
+    expected = {
+        key: value for shard in checkpoint.glob("*.safetensors") for key, value in safetensors.load(shard).items()
+    }
     reports = []
     for source in (checkpoint, str(checkpoint / "model.safetensors.index.json")):
         np.testing.assert_equal(safetensors.load(source, progress=lambda *report: reports.append(report)), expected)
@@ -154,7 +161,7 @@ HEADERS = [
 ]
 
 
-def assert_same_verdict(path, content):
+def assert_same_verdict(reference, path, content):
     path.write_bytes(content)
     try:
         expected = {key: len(tensor["data"]) for key, tensor in reference.deserialize(content)}
@@ -166,9 +173,9 @@ def assert_same_verdict(path, content):
 
 
 @pytest.mark.parametrize("header", HEADERS, ids=lambda header: header.replace(ENTRY, b"...")[:60])
-def test_odd_headers_get_the_references_verdict(tmp_path, header):
+def test_odd_headers_get_the_references_verdict(reference, tmp_path, header):
     for data in (b"", b"ab", b"abc"):
-        assert_same_verdict(tmp_path / "file", content_of(header, data))
+        assert_same_verdict(reference, tmp_path / "file", safetensors_content(header, data))
 
 
 SIZES = st.integers(0, 4) | st.sampled_from([-1, 2**32, 2**61, 2**64 - 1, 2**64, 1.0, None])
@@ -183,28 +190,32 @@ SIZES = st.integers(0, 4) | st.sampled_from([-1, 2**32, 2**61, 2**64 - 1, 2**64,
     changes=st.lists(st.tuples(st.integers(0, 300), st.sampled_from(list(b'0129,:"[]{} -\0\xff'))), max_size=1),
     spare=st.sampled_from([0, 0, 0, 1, -1]),
 )
-def test_fuzzed_headers_get_the_references_verdict(tmp_path, entries, changes, spare):
+def test_fuzzed_headers_get_the_references_verdict(reference, tmp_path, entries, changes, spare):
     header, end = {}, 0
     for number, (code, shape, slip) in enumerate(entries):
         bits = PACKED.get(code) or np.dtype(DTYPES.get(code, "float32")).itemsize * 8
         size = int(np.prod([min(extent or 0, 5) for extent in shape])) * bits // 8
         header[f"t{number}"] = {"dtype": code, "shape": shape, "data_offsets": [end + (slip < 0), (end := end + size)]}
-    content = bytearray(content_of(header, bytes(max(end + spare, 0))))
+    content = bytearray(safetensors_content(header, bytes(max(end + spare, 0))))
     for position, value in changes:
         content[position % len(content)] = value
-    assert_same_verdict(tmp_path / "file", bytes(content))
+    assert_same_verdict(reference, tmp_path / "file", bytes(content))
 
 
 @pytest.mark.skipif(sanitized, reason="a sanitizer needs more address space than the cap")
 def test_claims_are_checked_before_anything_is_allocated(tmp_path):
-    (tmp_path / "0").write_bytes(content_of({"x": {"dtype": "U8", "shape": [2**40], "data_offsets": [0, 2**40]}}))
+    (tmp_path / "0").write_bytes(
+        safetensors_content({"x": {"dtype": "U8", "shape": [2**40], "data_offsets": [0, 2**40]}})
+    )
     (tmp_path / "1").write_bytes((99_000_000).to_bytes(8, "little"))
     with (tmp_path / "2").open("wb") as file:
         file.write((2**31).to_bytes(8, "little")), file.truncate(2**32)
     (tmp_path / "3").write_text("version https://git-lfs.github.com/spec/v1\n")
-    (tmp_path / "4").write_bytes(content_of({"x": {"dtype": "U8", "shape": [0, 2**62, 2**62], "data_offsets": [0, 0]}}))
+    (tmp_path / "4").write_bytes(
+        safetensors_content({"x": {"dtype": "U8", "shape": [0, 2**62, 2**62], "data_offsets": [0, 0]}})
+    )
     code = """
-        from support import cap_memory
+        from support import safetensors_content, cap_memory
         cap_memory(50 << 20)
         for name, cause in enumerate(["truncated", "truncated", "past the limit", "Git LFS", "no array can have"]):
             print(pytest.raises(accelrt.FormatError, safetensors.load, str(name)).match(cause))

@@ -8,7 +8,7 @@ from cpython.object cimport PyObject
 from libc.stdint cimport uint64_t
 
 from accelrt._core.status cimport CLOSED, RUNNING, Status, first_failure, refused
-from accelrt._core.threads cimport atomic_load, atomic_replace, atomic_sub
+from accelrt._core.threads cimport atomic_add, atomic_load, atomic_replace, atomic_sub
 
 cdef enum:
     OPEN = 1  # the low bit of `uses`
@@ -17,7 +17,8 @@ cdef enum:
 # Shared by all that belongs to one runtime. It shuts for good in a forked child and at exit.
 cdef struct Gate:
     uint64_t refusal
-    uint64_t initialised  # not 0 while a fork would leave the runtime unusable
+    uint64_t initialised
+    uint64_t long_calls  # those that the exit waits for, since it would destroy a library's globals under them
 
 cdef enum Runtime:
     HOST_RUNTIME
@@ -43,6 +44,17 @@ cdef Status destroy_resource(Resource* resource) noexcept nogil
 
 cdef inline Status pass_gate(Gate* gate) noexcept nogil:
     return <Status>atomic_load(&gate.refusal)
+
+
+cdef inline Status end_long_call(Gate* gate, Status result) noexcept nogil:
+    atomic_sub(&gate.long_calls, 1)
+    return result
+
+
+cdef inline Status begin_long_call(Gate* gate) noexcept nogil:
+    atomic_add(&gate.long_calls, 1)
+    cdef Status barred = pass_gate(gate)
+    return end_long_call(gate, barred) if barred < 0 else 0
 
 
 cdef inline bint is_open(Resource* resource) noexcept nogil:

@@ -2,11 +2,17 @@
 
 cimport cython
 from cpython.pylifecycle cimport Py_AtExit
+from posix.unistd cimport usleep
 
 from accelrt._core.status cimport EXITING, FORKED, check
 from accelrt._core.threads cimport Py_IsFinalizing, atomic_and, atomic_store, pthread_atfork
 
 from accelrt.errors import Error
+
+# A daemon thread's plan stops after its step, which may be a wait for a hung device. A compile runs to its end.
+cdef enum:
+    PLAN_PATIENCE_MS = 1000
+    COMPILE_PATIENCE_MS = 60000
 
 cdef Gate gates[<int>RUNTIME_COUNT]
 
@@ -14,8 +20,16 @@ cdef Gate gates[<int>RUNTIME_COUNT]
 cdef void shut_gates_in_child() noexcept nogil:
     cdef int runtime
     for runtime in range(<int>RUNTIME_COUNT):
-        if gates[runtime].initialised:
+        # NVRTC has no device state, so it is barred only if the fork caught it holding its locks.
+        if gates[runtime].initialised or (runtime == NVRTC_RUNTIME and gates[runtime].long_calls):
             atomic_store(&gates[runtime].refusal, refused(FORKED))
+        gates[runtime].long_calls = 0
+
+
+cdef void await_long_calls(Gate* gate, int milliseconds) noexcept nogil:
+    while milliseconds and atomic_add(&gate.long_calls, 0):
+        usleep(1000)
+        milliseconds -= 1
 
 
 cdef void shut_gates_at_exit() noexcept nogil:
@@ -23,6 +37,8 @@ cdef void shut_gates_at_exit() noexcept nogil:
     cdef int runtime
     for runtime in range(<int>RUNTIME_COUNT):
         atomic_store(&gates[runtime].refusal, refused(EXITING))
+    await_long_calls(&gates[<int>HOST_RUNTIME], PLAN_PATIENCE_MS)
+    await_long_calls(&gates[<int>NVRTC_RUNTIME], COMPILE_PATIENCE_MS)
 
 
 pthread_atfork(NULL, NULL, shut_gates_in_child)

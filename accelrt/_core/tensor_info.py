@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class TensorInfo:
-    """A tensor's `name`, `shape`, `dtype` and `nbytes`. `note` says why it is shown as raw bytes, or is None."""
+    """A tensor's `name`, `shape`, `dtype_name` and `nbytes`. `note` says why it is shown as raw bytes, or is None."""
 
     name: str
     shape: tuple[int, ...]

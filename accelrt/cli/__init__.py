@@ -1,6 +1,7 @@
 """The `accelrt` command. It exits 0 on success, 1 on a failure or a broken installation, and 2 on bad usage."""
 
 import argparse
+import io
 import json
 import sys
 from collections.abc import Sequence
@@ -36,6 +37,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command with those arguments, by default the process's, and return its exit status."""
     options = _parser().parse_args(arguments)
     as_json = getattr(options, "json", False)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for a name that the terminal's encoding lacks
     try:
         report = options.module.run(options)
         lines = [json.dumps(report, indent=2)] if as_json else map(printable, options.module.describe(report))

@@ -106,7 +106,7 @@ cdef Status create_handle(BlasState* blas) noexcept nogil:
 
 @cython.final
 cdef class Blas(Handle):
-    """A cuBLAS handle that enqueues on one stream. Threads may share it."""
+    """A cuBLAS handle that enqueues on one `stream`. Threads may share it."""
 
     def __init__(self, stream):
         cdef Status status

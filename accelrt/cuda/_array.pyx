@@ -55,6 +55,13 @@ cdef Memory settled(Array array, Span* span, object stream):
     return memory
 
 
+cdef Memory lend(Array array, Memory memory):
+    """A consumer of a bare address holds the array, so the array must hold the memory even after close()."""
+    with cython.critical_section(array):
+        array.lent = memory
+    return memory
+
+
 cdef int prepare_fill(Fill* fill, const Span* span, object value) except -1:
     require(span, WRITABLE, "the array")
     cdef bytes element = element_bytes(value, span.dtype)
@@ -198,20 +205,21 @@ cdef class Array:
             status = fill_blocking(memory.context, &fill)
         check(status)
 
-    def fill_async(self, value, Stream stream):
+    def fill_async(self, value, stream):
         """Enqueue the setting of every element of a device array."""
         cdef Span span
         cdef Memory memory = describe(self, &span)
+        cdef Stream queue = as_stream(stream, span.device)
         cdef Fill fill
         cdef Status status
-        if span.device != stream.device:
-            raise ValueError(f"stream is on device {stream.device}, but the array is {self!r}")
+        if span.device != queue.device:
+            raise ValueError(f"stream is on device {queue.device}, but the array is {self!r}")
         prepare_fill(&fill, &span, value)
         with nogil:
-            status = fill_on(&stream.state, &fill)
-        memory.used_on(stream)
+            status = fill_on(&queue.state, &fill)
+        memory.used_on(queue)
         check(status)
-        stream.limit_held()
+        queue.limit_held()
 
     def __dlpack_device__(self):
         device = self.device
@@ -229,8 +237,7 @@ cdef class Array:
     @property
     def __cuda_array_interface__(self):
         cdef Span span
-        self.lent = describe(self, &span)
-        return cuda_array_interface(self.lent, &span)
+        return cuda_array_interface(lend(self, describe(self, &span)), &span)
 
     def __getbuffer__(self, Py_buffer* view, int flags):
         cdef Span span
@@ -241,7 +248,7 @@ cdef class Array:
             raise BufferError(f"the buffer protocol cannot describe {dtype_name(span.dtype)}: use .view('uint8')")
         if flags & PyBUF_WRITABLE and span.readonly:
             raise BufferError("the array is read-only")
-        self.lent = settled(self, &span, None)
+        lend(self, settled(self, &span, None))
         cdef Py_ssize_t* strides = <Py_ssize_t*>PyMem_Malloc(sizeof(Py_ssize_t) * (span.ndim + 1))
         if strides == NULL:
             raise MemoryError

@@ -115,6 +115,7 @@ cdef class Context(Handle):
 
     Calling the class creates a private context with the given ContextFlags, for a caller's own driver
     calls. accelrt's streams and arrays always live in the primary one: see get_context.
+    `primary` tells the two kinds apart.
     """
 
     def __init__(self, device=0, flags=0):

@@ -18,6 +18,7 @@ from accelrt.cuda._operand cimport (
     take,
     take_operand,
 )
+from accelrt.cuda._stream cimport as_stream
 
 
 cdef int require_same_layout(const Span* target, const Span* source) except -1:
@@ -74,21 +75,22 @@ def copy(target, source, *, stream=None):
     check(status)
 
 
-def copy_async(target, source, Stream stream):
+def copy_async(target, source, stream):
     """Enqueue a copy. Leave host arrays alone until the stream is done; pinned ones let it overlap other work."""
     cdef Span to, origin
     cdef Copy step
     cdef Status status
     cdef Operands operands
-    start_operands(&operands, stream)
+    cdef Stream queue = as_stream(stream, 0)
+    start_operands(&operands, queue)
     try:
         take_operand(&operands, target, &to, WRITABLE, "target")
         take_operand(&operands, source, &origin, READABLE, "source")
         prepare_copy(&step, &to, &origin)
-        require_copy_stream(stream, &to, &origin)
+        require_copy_stream(queue, &to, &origin)
         follow_producers(&operands)
         with nogil:
-            status = copy_on(&stream.state, &step)
+            status = copy_on(&queue.state, &step)
         keep_operands(&operands, status)
     finally:
         drop_operands(&operands)

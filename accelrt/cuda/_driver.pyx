@@ -101,7 +101,7 @@ def device_uuid(device=0):
 
 @cython.final
 cdef class Device:
-    """One GPU, by the ordinal that the driver gives it. Describing it creates no context."""
+    """One GPU, by the `ordinal` that the driver gives it. Describing it creates no context."""
 
     def __init__(self, ordinal=0):
         cdef Status status

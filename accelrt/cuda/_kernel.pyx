@@ -311,7 +311,7 @@ cdef object launch_method(Kernel kernel, PyObject** given, Py_ssize_t count, PyO
         raise TypeError("launch takes (stream, grid, block, *arguments), and the keyword shared_memory")
     shared = <object>given[count] if keywords != NULL and <tuple>keywords else 0
     stream = <object>given[0]
-    cdef Stream target = <Stream>stream if type(stream) is Stream else as_stream(stream, kernel.state.device)
+    cdef Stream target = as_stream(stream, kernel.state.device)
     start_operands(&operands, target)
     try:
         kernel.pack(&operands, &launch, given + 1, count - 1, shared)

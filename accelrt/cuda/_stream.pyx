@@ -137,17 +137,16 @@ cdef class Event(Handle):
                 status = unbind(status, vendor.cuEventCreate(&self.state.handle, flags))
         check(status)
 
-    def record(self, Stream stream):
+    def record(self, stream):
         """Mark the work that is on the stream so far. Returns the event."""
+        cdef Stream target = as_stream(stream, self.device)
         cdef Status status
-        self.require_open()
-        stream.require_open()
-        if stream.state.context != self.state.context:
-            raise ValueError(f"stream is on device {stream.device}, but the event is on device {self.device}")
+        if target.state.context != self.state.context:
+            raise ValueError(f"stream is on device {target.device}, but the event is on device {self.device}")
         with nogil:
-            status = event_record(&self.state, &stream.state)
+            status = event_record(&self.state, &target.state)
         check(status)
-        self.note_record(stream)
+        self.note_record(target)
         return self
 
     cdef int note_record(self, Stream stream) except -1:
@@ -281,21 +280,24 @@ cdef Stream make_known(Stream stream):
     return stream
 
 
+cdef Stream wrapper_of(ContextState* context, uintptr_t handle, object source):
+    return known_stream(key_of(handle, context.device)) or make_known(stream_over(context, <CUstream>handle, source))
+
+
 cdef Stream as_stream(object source, int device):
-    """A `stream=` argument. A default stream that names no device is taken to be on `device`."""
+    """A `stream=` argument, as the one Stream that holds that stream's arrays and knows of its capture.
+
+    A default stream that names no device is taken to be on `device`.
+    """
+    cdef Stream stream
+    cdef uintptr_t handle
     if type(source) is Stream:
-        (<Stream>source).require_open()
-        return <Stream>source
-    cdef uintptr_t handle = handle_of(source)
-    cdef ContextState* context
-    cdef Stream stream = known_stream(handle)
-    if stream is None:
-        context = context_for(source, handle, None, max(device, 0))
-        stream = known_stream(key_of(handle, context.device))
-        if stream is None:
-            return make_known(stream_over(context, <CUstream>handle, source))
+        stream = <Stream>source
+    else:
+        handle = handle_of(source)
+        stream = known_stream(handle) or wrapper_of(context_for(source, handle, None, max(device, 0)), handle, source)
     stream.require_open()
-    return stream
+    return <Stream>stream.lender if type(stream.lender) is Stream else stream
 
 
 @cython.final
@@ -325,11 +327,14 @@ cdef class Stream(Handle):
     def wrap(stream, device=None):
         """Borrow another library's stream: an object with __cuda_stream__, torch's, CuPy's or a handle.
 
-        `device` is needed only for a default stream. Close the result before a bare handle is destroyed.
+        There is one wrapper for each stream. Close it before a bare handle is destroyed.
+        `device` is needed only for a default stream.
         """
         cdef uintptr_t handle = handle_of(stream)
-        owner = known_stream(handle)
-        return stream_over(context_for(stream, handle, device, 0), <CUstream>handle, owner or stream)
+        cdef Stream wrapper = wrapper_of(context_for(stream, handle, device, 0), handle, stream)
+        if wrapper.lender is None:  # one of accelrt's own, which closing the result must not destroy
+            return stream_over(wrapper.state.context, <CUstream>handle, wrapper)
+        return wrapper
 
     def synchronize(self):
         """Wait for all the work on the stream."""
@@ -373,14 +378,14 @@ cdef class Stream(Handle):
         with cython.critical_section(event):
             recording = event.recording
         if recording is not None:
-            recording.join(self)
+            recording.join(as_stream(self, 0))
         return 0
 
     def capture(self):
         """`with stream.capture() as graph:` records what is enqueued in the block, and runs none of it."""
         from accelrt.cuda._graph import graph_on
 
-        return graph_on(self)
+        return graph_on(as_stream(self, 0))
 
     cdef bint is_capturing(self) except -1:
         cdef Status status

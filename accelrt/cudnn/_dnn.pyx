@@ -25,7 +25,7 @@ cdef Status destroy_dnn(Resource* resource) noexcept nogil:
 
 @cython.final
 cdef class Dnn(DnnHandle):
-    """A cuDNN handle that enqueues on one stream. Threads may share it, and its operations.
+    """A cuDNN handle that enqueues on one `stream`. Threads may share it, and its operations.
 
     Each method prepares an operation for one shape: it chooses the algorithm and allocates the workspace.
     """

@@ -72,7 +72,7 @@ cdef str how_cufile_serves():
 
 @cython.final
 cdef class File(Handle):
-    """A file that is read and written at offsets, into and out of any host or device array. Threads may share it.
+    """The file at `path`, read and written at offsets, into and out of any host or device array. Threads may share it.
 
     `mode` is "r", "r+", "w" or "w+" (which truncate), or "a+" (which creates and keeps).
     `backend` "auto" moves host memory with system calls, and device memory with cuFile where it works;

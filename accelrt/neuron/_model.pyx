@@ -206,6 +206,7 @@ cdef class Model(Handle):
             call = idle.pop()
         except IndexError:
             call = self.bind()
+            (<Call>call).parent = None  # the model holds it, and a cycle would put off the unloading
         try:
             for name, tensor in call.inputs.items():
                 self.send(name, inputs[name], tensor)

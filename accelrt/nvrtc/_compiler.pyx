@@ -1,9 +1,8 @@
 """One compile, from making the program to destroying it. No handle outlives the call."""
 
 from accelrt._core cimport vendor
-from accelrt._core.resource cimport NVRTC_RUNTIME, gate_of, pass_gate
-from accelrt._core.status cimport Status, check, exception_for
-from accelrt._core.threads cimport atomic_add, atomic_sub
+from accelrt._core.resource cimport NVRTC_RUNTIME, begin_long_call, end_long_call, gate_of
+from accelrt._core.status cimport Status, check, exception_for, vendor_code
 from accelrt.raw cimport nvrtcProgram, nvrtcResult
 
 from accelrt.errors import CompileError
@@ -12,16 +11,24 @@ ctypedef Status (*Measure)(nvrtcProgram, size_t*) noexcept nogil
 ctypedef Status (*Fetch)(nvrtcProgram, char*) noexcept nogil
 
 
+cdef inline Status begin() noexcept nogil:
+    return begin_long_call(gate_of(NVRTC_RUNTIME))
+
+
+cdef inline Status end(Status result) noexcept nogil:
+    return end_long_call(gate_of(NVRTC_RUNTIME), result)
+
+
 def supported_archs():
     cdef int count = 0
     cdef Status status
     with nogil:
-        status = vendor.nvrtcGetNumSupportedArchs(&count)
+        status = begin() or end(vendor.nvrtcGetNumSupportedArchs(&count))
     check(status)
     cdef bytearray room = bytearray(count * sizeof(int))
     cdef int* architectures = <int*><char*>room
     with nogil:
-        status = vendor.nvrtcGetSupportedArchs(architectures)
+        status = begin() or end(vendor.nvrtcGetSupportedArchs(architectures))
     check(status)
     return [architectures[index] for index in range(count)]
 
@@ -44,13 +51,13 @@ cdef bytes output(nvrtcProgram program, Measure measure, Fetch fetch):
     cdef size_t size = 0
     cdef Status status
     with nogil:
-        status = measure(program, &size)
+        status = begin() or end(measure(program, &size))
     check(status)
     cdef bytearray room = bytearray(size)
     cdef char* target = room
     if size:
         with nogil:
-            status = fetch(program, target)
+            status = begin() or end(fetch(program, target))
     check(status)
     return bytes(room)
 
@@ -65,17 +72,18 @@ cdef dict compile_program(nvrtcProgram program, list options, list expressions):
     cdef Status status
     for text in expressions:
         with nogil:
-            status = vendor.nvrtcAddNameExpression(program, text)
+            status = begin() or end(vendor.nvrtcAddNameExpression(program, text))
         check(status)
     with nogil:
-        status = vendor.nvrtcCompileProgram(program, count, flags)
-    if status < 0:
+        status = begin() or end(vendor.nvrtcCompileProgram(program, count, flags))
+    if vendor_code(status):
         error = exception_for(status)
         raise CompileError(error.function, error.code, error.name, log_of(program))
+    check(status)
     names = {}
     for text in expressions:
         with nogil:
-            status = vendor.nvrtcGetLoweredName(program, text, &lowered)
+            status = begin() or end(vendor.nvrtcGetLoweredName(program, text, &lowered))
         check(status)
         names[text.decode("utf-8", "surrogateescape")] = lowered.decode()
     return names
@@ -95,12 +103,9 @@ def run(bytes source, bytes name, list options, list header_names, list headers,
     cdef int count = len(headers)
     cdef nvrtcProgram program = NULL
     cdef Status status
-    check(pass_gate(gate_of(NVRTC_RUNTIME)))
-    # NVRTC has no device state, so a forked child is barred only if the fork caught it holding its locks.
-    atomic_add(&gate_of(NVRTC_RUNTIME).initialised, 1)
     try:
         with nogil:
-            status = vendor.nvrtcCreateProgram(&program, code, title, count, texts, names)
+            status = begin() or end(vendor.nvrtcCreateProgram(&program, code, title, count, texts, names))
         check(status)
         lowered = compile_program(program, options, expressions)
         return (
@@ -112,6 +117,5 @@ def run(bytes source, bytes name, list options, list header_names, list headers,
         )
     finally:
         with nogil:
-            if program != NULL:
-                vendor.nvrtcDestroyProgram(&program)
-        atomic_sub(&gate_of(NVRTC_RUNTIME).initialised, 1)
+            if program != NULL and begin() == 0:
+                end(vendor.nvrtcDestroyProgram(&program))

@@ -2,7 +2,7 @@
 
 from libc.stdint cimport INT64_MAX
 
-from accelrt._core.resource cimport enter_alone, leave
+from accelrt._core.resource cimport HOST_RUNTIME, Gate, begin_long_call, end_long_call, enter_alone, gate_of, leave
 from accelrt._core.signals cimport poll_signals
 from accelrt._core.status cimport NEGATIVE_ARGUMENT, OUT_OF_RANGE, refused
 from accelrt.plan._step cimport Progress, Step
@@ -27,6 +27,7 @@ cdef inline Status iterate(Loop* loop, int64_t times, int64_t start, Watch* watc
 cdef Status run_loop(Loop* loop, int64_t times, int64_t start, Watch* watch) noexcept nogil:
     """Returns the number of whole iterations."""
     cdef Py_ssize_t claimed = 0, index
+    cdef Gate* host = gate_of(HOST_RUNTIME)
     cdef Status status = 0
     loop.last_step, loop.last_iteration, loop.tail_bytes = NULL, start, 0
     if times < 0 or start < 0:
@@ -40,7 +41,7 @@ cdef Status run_loop(Loop* loop, int64_t times, int64_t start, Watch* watch) noe
             break
         claimed += 1
     if status == 0:
-        status = iterate(loop, times, start, watch)
+        status = begin_long_call(host) or end_long_call(host, iterate(loop, times, start, watch))
     for index in range(claimed):
         status = leave((<Step>loop.claimants[index]).claim, status)
     return status
