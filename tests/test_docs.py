@@ -82,20 +82,18 @@ def test_links_lead_somewhere():
     assert {f"docs/{page.name}" for page in PAGES[1:]} <= {link for _, link in links}
 
 
-def test_every_public_name_has_a_docstring():
-    def undocumented(module):
-        for name in module.__all__:
-            value = getattr(module, name)
-            if callable(value) and not value.__doc__:
-                yield name
-            for member, attribute in inspect.getmembers(value) if inspect.isclass(value) else ():
-                ours = any(member in vars(base) for base in value.__mro__ if base.__module__.startswith("accelrt"))
-                if ours and member[0] != "_" and (callable(attribute) or inspect.isdatadescriptor(attribute)):
-                    # A stored attribute can have no docstring, so its class tells of it.
-                    if not attribute.__doc__ and f"`{member}`" not in "".join(
-                        base.__doc__ or "" for base in value.__mro__
-                    ):
-                        yield f"{name}.{member}"
+def public_members(kind):
+    ours = {name for base in kind.__mro__ if base.__module__.startswith("accelrt") for name in vars(base)}
+    for name, member in inspect.getmembers(kind):
+        if name in ours and name[0] != "_" and (callable(member) or inspect.isdatadescriptor(member)):
+            yield name, member
 
-    modules = [importlib.import_module(f"accelrt{name}") for name in MODULES]
-    assert [f"{module.__name__}.{name}" for module in modules for name in undocumented(module)] == []
+
+@pytest.mark.parametrize("module", [f"accelrt{name}" for name in MODULES])
+def test_every_public_name_has_a_docstring(module):
+    module = importlib.import_module(module)
+    for value in filter(callable, (getattr(module, name) for name in module.__all__)):
+        assert value.__doc__, value
+        for name, member in public_members(value) if inspect.isclass(value) else ():
+            # A stored attribute can have no docstring, so its class tells of it.
+            assert member.__doc__ or any(f"`{name}`" in (base.__doc__ or "") for base in value.__mro__), member

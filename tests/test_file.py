@@ -1,5 +1,6 @@
 import errno
 import io
+import mmap
 import os
 
 import numpy as np
@@ -64,6 +65,14 @@ def test_large_transfers_are_shared_and_whole(tmp_path, backend, place, direct, 
     assert (to_host(back)[: len(data) - 1] == data[1:]).all() and not to_host(back)[len(data) - 1 :].any()
 
 
+def test_a_short_direct_read_leaves_the_rest_of_an_aligned_buffer(path, data):
+    buffer = np.frombuffer(mmap.mmap(-1, 1 << 20), "uint8")
+    buffer.fill(7)
+    with cufile.File(path, direct=True) as file:
+        assert file.read(buffer) == len(data)
+    assert (buffer[: len(data)] == data).all() and (buffer[len(data) :] == 7).all()
+
+
 def test_offsets_past_4_gib(tmp_path, backend, place, data):  # fault 16
     back = place(np.zeros_like(data))
     with cufile.File(tmp_path / "sparse", "w+", backend) as file:
@@ -73,11 +82,10 @@ def test_offsets_past_4_gib(tmp_path, backend, place, data):  # fault 16
 
 
 @pytest.mark.skipif(sanitized, reason="too slow under a sanitizer")
-def test_one_read_over_2_gib():  # fault 16
+def test_one_read_over_2_gib(tmp_path):  # fault 16
     buffer = np.empty(2**31 + 10, "uint8")
     buffer[-20:] = 9
-    with cufile.File(f"/proc/self/fd/{(descriptor := os.memfd_create('sparse'))}", "r+") as file:
-        os.close(descriptor)
+    with cufile.File(tmp_path / "sparse", "w+") as file:
         file.write(b"end", len(buffer) - 3)
         assert file.read(buffer) == len(buffer)
     assert buffer[-20:].tobytes() == bytes(17) + b"end"

@@ -215,7 +215,7 @@ def test_claims_are_checked_before_anything_is_allocated(tmp_path):
         safetensors_content({"x": {"dtype": "U8", "shape": [0, 2**62, 2**62], "data_offsets": [0, 0]}})
     )
     code = """
-        from support import safetensors_content, cap_memory
+        from support import cap_memory
         cap_memory(50 << 20)
         for name, cause in enumerate(["truncated", "truncated", "past the limit", "Git LFS", "no array can have"]):
             print(pytest.raises(accelrt.FormatError, safetensors.load, str(name)).match(cause))

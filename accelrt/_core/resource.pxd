@@ -99,10 +99,11 @@ cdef inline Status leave(Resource* resource, Status result) noexcept nogil:
     return result
 
 
+# Each final class declares __weakref__ itself. Were it here, a weak reference would outlive the subclass's
+# attributes, and without the GIL their destructors could revive a dying object through it.
 cdef class Handle:
     cdef Resource* resource
     cdef tuple holdings
-    cdef object __weakref__
 
     cdef int begin(
         self, Resource* resource, Runtime runtime, Resource* parent, Status (*destroy)(Resource*) noexcept nogil

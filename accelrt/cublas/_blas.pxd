@@ -19,6 +19,7 @@ cdef struct BlasState:
 @cython.final
 cdef class Blas(Handle):
     cdef BlasState state
+    cdef object __weakref__
     cdef readonly Stream stream
 
 

@@ -20,6 +20,7 @@ cdef struct ContextState:
 @cython.final
 cdef class Context(Handle):
     cdef ContextState state
+    cdef object __weakref__
     cdef readonly bint primary
 
 

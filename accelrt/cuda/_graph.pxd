@@ -14,6 +14,7 @@ cdef struct GraphState:
 @cython.final
 cdef class Graph(Handle):
     cdef GraphState state
+    cdef object __weakref__
     cdef Stream origin
     cdef object recording
 

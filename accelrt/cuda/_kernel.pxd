@@ -42,6 +42,7 @@ cdef struct Launch:
 @cython.final
 cdef class Kernel(Handle):
     cdef KernelState state
+    cdef object __weakref__
     cdef readonly str name
     cdef readonly str signature
     cdef tuple labels

@@ -36,6 +36,7 @@ cdef struct EventState:
 @cython.final
 cdef class Event(Handle):
     cdef EventState state
+    cdef object __weakref__
     cdef bint timing
     cdef object recording      # the capture in which it was last recorded, or None
 
@@ -46,6 +47,7 @@ cdef class Event(Handle):
 @cython.final
 cdef class Stream(Handle):
     cdef StreamState state
+    cdef object __weakref__
     cdef object lender
 
     # What enqueued work uses, oldest first. A position counts all that was ever held.

@@ -31,6 +31,7 @@ cdef struct ConvState:
 @cython.final
 cdef class Conv2d(Operation):
     cdef ConvState state
+    cdef object __weakref__
 
     cdef int take_arrays(self, Operands* operands, Run* run, object x, object out, object residual) except -1
 

@@ -30,6 +30,8 @@ cdef class Dnn(DnnHandle):
     Each method prepares an operation for one shape: it chooses the algorithm and allocates the workspace.
     """
 
+    cdef object __weakref__
+
     def __init__(self, stream):
         cdef Section* section = &self.state.section
         cdef Status status

@@ -13,6 +13,7 @@ cdef struct PoolState:
 @cython.final
 cdef class Pool2d(Operation):
     cdef PoolState state
+    cdef object __weakref__
 
 
 cdef Pool2d prepare_pool(DnnHandle dnn, mode, x_shape, tuple window, tuple stride, tuple padding, dtype, math)

@@ -33,6 +33,7 @@ cdef struct RnnState:
 @cython.final
 cdef class Rnn(Operation):
     cdef RnnState state
+    cdef object __weakref__
     cdef bytearray full_lengths
 
     cdef object take_arrays(self, Operands* operands, Run* run, x, out, lengths, state, state_out)

@@ -8,6 +8,7 @@ from accelrt.cufile._state cimport FileState
 @cython.final
 cdef class File(Handle):
     cdef FileState state
+    cdef object __weakref__
     cdef readonly object path
     cdef readonly str mode
     cdef readonly str backend

@@ -4,6 +4,7 @@ from libc.errno cimport EINTR, EIO, errno
 from libc.stdint cimport uintptr_t
 from libc.stdlib cimport free
 from libc.string cimport memcpy
+from posix.stat cimport S_ISREG, fstat, struct_stat
 from posix.stdlib cimport posix_memalign
 from posix.unistd cimport pread, pwrite
 
@@ -28,6 +29,9 @@ cdef Status direct_call(const FileState* file, char* ptr, int64_t size, int64_t 
     """O_DIRECT takes whole blocks at aligned addresses. Part of a block goes through the page cache."""
     cdef int64_t into_block = offset % DIRECT_ALIGNMENT
     cdef void* bounce = NULL
+    cdef struct_stat facts
+    if not write and fstat(file.descriptor, &facts) == 0 and S_ISREG(facts.st_mode):
+        size = min(size, max(facts.st_size - offset, 1))  # or the kernel would fill the rest of the last block
     if into_block or size < DIRECT_ALIGNMENT:
         return system_call(file.descriptor, ptr, min(size, DIRECT_ALIGNMENT - into_block), offset, write)
     size -= size % DIRECT_ALIGNMENT

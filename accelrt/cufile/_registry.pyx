@@ -92,6 +92,7 @@ cdef class Registration(Handle):
     """
 
     cdef RegistrationState state
+    cdef object __weakref__
     cdef readonly object reason
 
     def __init__(self):

@@ -16,6 +16,7 @@ cdef struct CallState:
 @cython.final
 cdef class Call(Handle):
     cdef CallState state
+    cdef object __weakref__
     cdef object parent
 
     cdef int fill_set(self, int side, dict tensors) except -1

@@ -80,6 +80,7 @@ cdef class Model(Handle):
     """
 
     cdef ModelState state
+    cdef object __weakref__
     cdef readonly object inputs
     cdef readonly object outputs
     cdef readonly int core

@@ -17,6 +17,7 @@ cdef struct TensorState:
 @cython.final
 cdef class Tensor(Handle):
     cdef TensorState state
+    cdef object __weakref__
     cdef Runtime runtime
     cdef readonly tuple shape
     cdef readonly int core

@@ -17,6 +17,7 @@ cdef struct PlanState:
 @cython.final
 cdef class Plan(Handle):
     cdef PlanState state
+    cdef object __weakref__
     cdef readonly object stopped_at
 
     cdef int add(self, Step step) except -1

@@ -167,8 +167,9 @@ class Simulator:
         """What is live once garbage is collected, and accelrt has given up the buffers that it keeps for reuse."""
         from accelrt.cufile import _staging, driver_close
 
-        while gc.collect():
-            pass
+        before = None
+        while before != (before := self.live):  # what one collection frees can make more garbage
+            gc.collect()
         _staging.release_idle()
         driver_close()
         return self.live
