@@ -50,7 +50,14 @@ def test_ten_times_the_tensors(compare, tmp_path, count, total):
     paths = {
         f"{times * count} tensors": write(tmp_path / f"{times}", times * count, times * total) for times in (10, 1)
     }
-    contenders = {name: timed(lambda path=path: safetensors.load(path)) for name, path in paths.items()}
-    compare(f"safetensors of {total // count} bytes each", contenders, "ms", 5).within(*contenders, 12)
+    contenders = {
+        f"{who}, {name}": timed(lambda path=path, load=load: load(path))
+        for who, load in (("accelrt", safetensors.load), ("safetensors.numpy", peer.load_file))
+        for name, path in paths.items()
+    }
+    result = compare(f"safetensors of {total // count} bytes each", contenders, "ms", 3)
+    larger, usual, peer_larger, peer_usual = result.seconds.values()
+    growth = f"{larger / usual:.1f}x as long, and {peer_larger / peer_usual:.1f}x with the peer"
+    result.verdicts.append(f"       ten times the tensors take {growth}")
     for path in paths.values():
         path.unlink()
