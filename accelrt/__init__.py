@@ -28,12 +28,14 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        # Plan needs every other module, and those who use one library should not pay for that.
-        if name != "Plan":
-            raise AttributeError(f"module 'accelrt' has no attribute {name!r}")
-        from accelrt.plan import Plan
+        # Loaded on first mention: those who use one library should not pay for the others.
+        from importlib import import_module
 
-        return Plan
+        if name == "Plan":
+            return import_module("accelrt.plan").Plan
+        if name in ("cublas", "cuda", "cudnn", "cufile", "neff", "neuron", "nvrtc", "safetensors", "testing"):
+            return import_module(f"accelrt.{name}")
+        raise AttributeError(f"module 'accelrt' has no attribute {name!r}")
 
 
 __version__ = "0.1.0"

@@ -25,6 +25,7 @@ pytestmark = pytest.mark.simulator
 def test_importing_does_nothing():
     code = """
 import os, sys, accelrt
+assert accelrt.neff.inspect and not hasattr(accelrt, "nonsense")
 from accelrt import Plan, cublas, cuda, cudnn, cufile, neff, neuron, nvrtc, safetensors, testing
 assert not {"numpy", "cuda.pathfinder"} & sys.modules.keys()
 assert not accelrt._core.loader.loaded and "testing/lib" not in open("/proc/self/maps").read()
