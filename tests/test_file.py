@@ -65,6 +65,23 @@ def test_large_transfers_are_shared_and_whole(tmp_path, backend, place, direct, 
     assert (to_host(back)[: len(data) - 1] == data[1:]).all() and not to_host(back)[len(data) - 1 :].any()
 
 
+@pytest.mark.threads
+@pytest.mark.parametrize("threads", [1, 3, 16])
+def test_shared_reads_end_wherever_the_file_does(tmp_path, threads):
+    code = """
+    random = np.random.default_rng(0)
+    data = random.integers(1, 256, (9 << 20) + 5, "uint8")
+    data.tofile(sys.argv[1])
+    with cufile.File(sys.argv[1]) as file:
+        for _ in range(30):
+            offset, size = random.integers((0, 4), (20, 40)) * (512 << 10) + random.choice([0, 1, 4095], 2)
+            buffer, there = np.zeros(size + 1, "uint8"), data[offset : offset + size]
+            assert file.read(buffer, offset, size=size) == len(there)
+            assert np.array_equal(buffer[: len(there)], there) and not buffer[len(there) :].any()
+    """
+    run_python(code, tmp_path / "file", devices=False, env={"ACCELRT_IO_THREADS": threads})
+
+
 def test_a_short_direct_read_leaves_the_rest_of_an_aligned_buffer(path, data):
     buffer = np.frombuffer(mmap.mmap(-1, 1 << 20), "uint8")
     buffer.fill(7)

@@ -152,10 +152,11 @@ cdef struct Job:
     int64_t count
     int64_t chunk
     int64_t run_limit
+    int64_t threads
     Watch* watch
     pthread_mutex_t mutex  # guards the rest, and the results of large items
     int64_t item
-    int64_t start
+    int64_t turn
     Status interruption
 
 
@@ -174,11 +175,30 @@ cdef int take_run(Job* job) noexcept nogil:
     return <int>length
 
 
+cdef bint take_chunk(Job* job, Transfer* piece) noexcept nogil:
+    """False once the item is all handed out, or has failed, or the file has ended."""
+    cdef Transfer* item = &job.items[job.item]
+    # Threads that read neighbouring chunks defeat the kernel's readahead, so each gets a lane of the item.
+    # Writes stay in order, so that a full disk leaves no long hole.
+    cdef int64_t lanes = 1 if item.write else job.threads
+    cdef int64_t skew = item.offset % DIRECT_ALIGNMENT  # chunks meet at block boundaries, so no two share a page
+    cdef int64_t lane_chunks = (skew + item.size - 1) // (job.chunk * lanes) + 1
+    cdef int64_t start, end
+    while job.turn // lanes < lane_chunks and item.result > 0:
+        end = (job.turn % lanes * lane_chunks + job.turn // lanes + 1) * job.chunk - skew
+        start = max(end - job.chunk, 0)
+        job.turn += 1
+        if start < item.result:
+            piece[0] = part_of(item, start, min(end, item.size) - start)
+            return True
+    job.item, job.turn = job.item + 1, 0
+    return False
+
+
 cdef void work(void* argument, bint is_caller) noexcept nogil:
     cdef Job* job = <Job*>argument
     cdef Transfer* item
     cdef Transfer piece
-    cdef int64_t start = 0, end
     cdef int length
     cdef Status interruption
     pthread_mutex_lock(&job.mutex)
@@ -186,14 +206,8 @@ cdef void work(void* argument, bint is_caller) noexcept nogil:
         item, length = &job.items[job.item], 0
         if item.size <= job.chunk:
             length = take_run(job)
-        elif job.start >= item.result:  # it is all handed out, or has failed, or the file has ended
-            job.item, job.start = job.item + 1, 0
+        elif not take_chunk(job, &piece):
             continue
-        else:
-            # Chunks meet at block boundaries of the file, so no two share a page.
-            start = job.start
-            end = start + min(item.size - start, job.chunk - (item.offset + start) % DIRECT_ALIGNMENT)
-            job.start, piece = end, part_of(item, start, end - start)
         pthread_mutex_unlock(&job.mutex)
 
         if length:
@@ -205,7 +219,7 @@ cdef void work(void* argument, bint is_caller) noexcept nogil:
         pthread_mutex_lock(&job.mutex)
         job.interruption = job.interruption or interruption
         if not length and piece.result != piece.size and item.result >= 0:
-            item.result = piece.result if piece.result < 0 else min(item.result, start + piece.result)
+            item.result = min(item.result, piece.result + (piece.offset - item.offset if piece.result >= 0 else 0))
     pthread_mutex_unlock(&job.mutex)
 
 
@@ -219,7 +233,7 @@ cdef Status transfer_all(FileState* file, Transfer* items, int64_t count, Watch*
     if total >= SHARED_BYTES or count >= SHARED_COUNT:
         threads = min(<int64_t>pool_size(), max(total // LEAST_CHUNK, count // (SHARED_COUNT // 2)))
     job.file, job.items, job.count, job.watch = file, items, count, watch
-    job.item = job.start = job.interruption = 0
+    job.threads, job.item, job.turn, job.interruption = threads, 0, 0, 0
     job.chunk = min(max(total // (2 * threads) // LEAST_CHUNK, 1) * LEAST_CHUNK, <int64_t>MOST_CHUNK)
     job.run_limit = BATCH_LIMIT if threads == 1 else min(count // (2 * threads) + 1, <int64_t>BATCH_LIMIT)
     pthread_mutex_init(&job.mutex, NULL)
