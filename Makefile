@@ -24,7 +24,7 @@ soak: build
 lint: build $(VENV)/has-lint
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
-	$(VENV)/bin/cython-lint $$(find accelrt benches examples -name '*.pyx' -o -name '*.pxd')
+	PATH="$(VENV)/bin:$$PATH" cython-lint $$(find accelrt benches examples -name '*.pyx' -o -name '*.pxd')
 	$(RUN) -m mypy
 	$(RUN) -m mypy.stubtest --mypy-config-file pyproject.toml --allowlist tools/stubtest_allowlist.txt accelrt
 

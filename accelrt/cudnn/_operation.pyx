@@ -105,7 +105,7 @@ cdef class DnnHandle(Handle):
 
 
 cdef class Operation(Handle):
-    """An operation that its `dnn` prepared. It owns its workspace, so running it allocates nothing and can be captured."""
+    """An operation that its `dnn` prepared. It owns its workspace, so a run allocates nothing and can be captured."""
 
     def __init__(self):
         raise TypeError("prepare an operation with a method of Dnn")

@@ -60,7 +60,7 @@ cdef Status free_tensor(Resource* resource) noexcept nogil:
 
 @cython.final
 cdef class Tensor(Handle):
-    """An uninitialised, C-contiguous tensor of that `shape` in the memory of a `core`. Offsets and sizes are in bytes."""
+    """An uninitialised, C-contiguous tensor of that `shape` in the memory of a `core`. Offsets and sizes are bytes."""
 
     def __init__(self, shape, dtype="float32", core=0):
         cdef tuple extents = as_shape(shape, "shape")
