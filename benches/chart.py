@@ -3,7 +3,7 @@
 
 def label_of(title, pair):
     ours, _, peer = pair.partition(" / ")
-    form = ours.removeprefix("accelrt").strip()
+    form = ours.partition(" ")[2]
     return f"{title.partition(' [')[0]}{f' ({form})' if form else ''}, against {peer}"
 
 
