@@ -27,6 +27,7 @@ _DTYPE_NAMES = {
 }
 
 _MEMBER_LIMIT = 20_000
+_RECORDS_LIMIT = 32 << 20  # for all the headers and long names, which tarfile keeps
 _JSON_LIMIT = 32 << 20  # for all that is parsed
 _UNPACKED_ALLOWANCE = 256 << 20
 _UNPACKED_RATIO = 20
@@ -48,6 +49,7 @@ class _Capped(io.RawIOBase):
         self.payload = payload
         self.limit = limit
         self.start = payload.tell()
+        self.record_bytes = 0
 
     def _allow(self, end: int) -> None:
         if end > self.limit:
@@ -63,8 +65,13 @@ class _Capped(io.RawIOBase):
         return self.payload.seek(self.start + offset) - self.start
 
     def read(self, size: int = -1) -> bytes:
-        if not 0 <= size <= _JSON_LIMIT:
-            raise FormatError(f"its archive has a record past the limit of {_JSON_LIMIT} bytes")
+        """Only tarfile calls this. It may take one long record in pieces, so the sum is what counts."""
+        self.record_bytes += size
+        if size < 0 or self.record_bytes > _RECORDS_LIMIT:
+            raise FormatError(f"its archive's headers are past the limit of {_RECORDS_LIMIT} bytes")
+        return self.read_content(size)
+
+    def read_content(self, size: int) -> bytes:
         data = self.payload.read(size)
         self._allow(self.tell())
         return data
@@ -91,15 +98,17 @@ def _read_members(file: IO[bytes], limit: int) -> dict[str, Any]:
             if count == _MEMBER_LIMIT:
                 raise FormatError(f"its archive is past the limit of {_MEMBER_LIMIT} members")
             if member.type == tarfile.REGTYPE and not member.issparse() and (match := _WANTED.fullmatch(member.name)):
+                if member.size < 0:
+                    raise FormatError(f"its {match[1]} has a negative size, so it is damaged")
                 allowance -= member.size
                 if allowance < 0:
                     raise FormatError(f"its descriptions are past the limit of {_JSON_LIMIT} bytes")
                 payload.seek(member.offset_data)
                 try:
-                    members[match[1]] = json.loads(payload.read(member.size))
+                    members[match[1]] = json.loads(payload.read_content(member.size))
                 except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
                     raise FormatError(f"its {match[1]} is not usable JSON: {error}") from None
-    while payload.read(1 << 20):  # the checksum comes last
+    while payload.read_content(1 << 20):  # the checksum comes last
         pass
     return members
 

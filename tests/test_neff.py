@@ -64,6 +64,18 @@ def test_the_cause_is_named(content, cause):
         neff.inspect(content)
 
 
+def test_a_negative_size_does_not_mean_read_everything():
+    member = tarfile.TarInfo("sg00/def.json")
+    member.size = -1
+    with pytest.raises(FormatError, match="damaged"):
+        neff.inspect(with_header(member.tobuf(tarfile.GNU_FORMAT) + b'{"var": {}}'))
+
+
+def test_long_names_count_together():
+    with pytest.raises(FormatError, match="headers are past the limit"):
+        neff.inspect(pack({str(number) * (1 << 19): b"" for number in range(10, 50)}))
+
+
 def survives(content):
     try:
         return all(info.nbytes >= 0 for info in neff.inspect(content).inputs.values())
