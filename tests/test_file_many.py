@@ -1,5 +1,6 @@
 import asyncio
 import gc
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -80,6 +81,16 @@ def test_a_failure_arrives_in_the_future(path, simulator):
     simulator.fail("cuFileRead", 5022)
     with cufile.File(path, backend="cufile") as file:
         assert file.submit_read(bytearray(4)).exception().code == 5022
+
+
+def test_what_a_transfers_thread_is_about_to_drop_is_no_leak(path, simulator):
+    with cufile.File(path, backend="cufile") as file, simulator.hold("cuFileRead"):
+        future = file.submit_read(cuda.empty(1000, "uint8"))
+        future.add_done_callback(lambda _, held=cuda.empty(1): time.sleep(0.5))  # noqa: B008
+        simulator.held(1)
+    assert future.result() == 1000
+    del future
+    assert simulator.leaks() == {}
 
 
 def test_a_submitted_write_outlives_the_program(tmp_path):

@@ -13,4 +13,11 @@ def executor() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(max(thread_count(), 4), "accelrt-io")
 
 
+def retire() -> None:
+    """Wait until the threads have ended. A later transfer starts new ones."""
+    old = executor()
+    executor.cache_clear()
+    old.shutdown()
+
+
 os.register_at_fork(after_in_child=executor.cache_clear)

@@ -164,9 +164,10 @@ class Simulator:
         return {kind: count for kind, count in counts.items() if count and kind not in _PERMANENT}
 
     def leaks(self) -> dict[str, int]:
-        """What is live once garbage is collected, and accelrt has given up the buffers that it keeps for reuse."""
-        from accelrt.cufile import _staging, driver_close
+        """What is live once submitted transfers end, garbage is collected, and buffers kept for reuse are given up."""
+        from accelrt.cufile import _background, _staging, driver_close
 
+        _background.retire()  # a thread holds its transfer's arrays a little longer than the future takes
         before = None
         while before != (before := self.live):  # what one collection frees can make more garbage
             gc.collect()
