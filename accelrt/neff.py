@@ -8,6 +8,7 @@ import re
 import struct
 import tarfile
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -19,6 +20,7 @@ __all__ = ["FormatError", "Neff", "TensorInfo", "inspect"]
 _HEADER_BYTES = 1024
 _SIZES = struct.Struct("<8xQQ")  # of the header and of the payload
 _WANTED = re.compile(r"(?:\./)?(kelf-\d+\.json|sg\d+/(?:def|tensor_map)\.json)")
+_PAX_SIZE = re.compile(rb" size=(\d{1,20})\n")
 _DTYPE_NAMES = {
     "float32r": "float32",
     "float8e3": "float8_e3m4",
@@ -26,8 +28,8 @@ _DTYPE_NAMES = {
     "float8e5": "float8_e5m2",
 }
 
-_MEMBER_LIMIT = 20_000
-_RECORDS_LIMIT = 32 << 20  # for all the headers and long names, which tarfile keeps
+_HEADER_LIMIT = 40_000  # a member often has two
+_PAX_BYTES = 8192  # room for a path of PATH_MAX before the size
 _JSON_LIMIT = 32 << 20  # for all that is parsed
 _UNPACKED_ALLOWANCE = 256 << 20
 _UNPACKED_RATIO = 20
@@ -42,14 +44,13 @@ class Neff:
     target: str | None
 
 
-class _Capped(io.RawIOBase):
+class _Capped:
     """The payload, unpacked as it is read. An archive's claims are checked before anything is done about them."""
 
     def __init__(self, payload: io.BufferedIOBase | IO[bytes], limit: int) -> None:
         self.payload = payload
         self.limit = limit
         self.start = payload.tell()
-        self.record_bytes = 0
 
     def _allow(self, end: int) -> None:
         if end > self.limit:
@@ -58,23 +59,39 @@ class _Capped(io.RawIOBase):
     def tell(self) -> int:
         return self.payload.tell() - self.start
 
-    def seek(self, offset: int, whence: int = 0) -> int:
+    def seek(self, offset: int) -> None:
         self._allow(offset)
-        if offset < self.tell() - tarfile.BLOCKSIZE:
-            raise FormatError("its archive points backwards")
-        return self.payload.seek(self.start + offset) - self.start
+        self.payload.seek(self.start + offset)
 
-    def read(self, size: int = -1) -> bytes:
-        """Only tarfile calls this. It may take one long record in pieces, so the sum is what counts."""
-        self.record_bytes += size
-        if size < 0 or self.record_bytes > _RECORDS_LIMIT:
-            raise FormatError(f"its archive's headers are past the limit of {_RECORDS_LIMIT} bytes")
-        return self.read_content(size)
-
-    def read_content(self, size: int) -> bytes:
+    def read(self, size: int) -> bytes:
         data = self.payload.read(size)
         self._allow(self.tell())
         return data
+
+
+def _walk(payload: _Capped) -> Iterator[tarfile.TarInfo]:
+    """Yield each member, with `payload` at its content.
+
+    tarfile.open would keep every long name, and older Pythons parse a pax record in quadratic time.
+    The wanted names are short, so of those records only a size matters.
+    """
+    pax_size = None
+    for _ in range(_HEADER_LIMIT):
+        block = payload.read(tarfile.BLOCKSIZE)
+        if not any(block):
+            return
+        member = tarfile.TarInfo.frombuf(block, "utf-8", "replace")
+        if member.size < 0:
+            raise FormatError(f"its {member.name} has a negative size, so it is damaged")
+        start = payload.tell()
+        if member.type == tarfile.XHDTYPE:
+            pax_size = _PAX_SIZE.search(payload.read(min(member.size, _PAX_BYTES)))
+        else:
+            if pax_size:
+                member.size, pax_size = int(pax_size[1]), None
+            yield member
+        payload.seek(start + member.size + -member.size % tarfile.BLOCKSIZE)
+    raise FormatError(f"its archive is past the limit of {_HEADER_LIMIT} headers")
 
 
 def _check_header(header: bytes, size: int) -> None:
@@ -93,22 +110,16 @@ def _read_members(file: IO[bytes], limit: int) -> dict[str, Any]:
     payload = _Capped(gzip.GzipFile(fileobj=file, mode="rb") if packed else file, limit)
     members = {}
     allowance = _JSON_LIMIT
-    with tarfile.open(fileobj=payload, mode="r:") as archive:
-        for count, member in enumerate(archive):
-            if count == _MEMBER_LIMIT:
-                raise FormatError(f"its archive is past the limit of {_MEMBER_LIMIT} members")
-            if member.type == tarfile.REGTYPE and not member.issparse() and (match := _WANTED.fullmatch(member.name)):
-                if member.size < 0:
-                    raise FormatError(f"its {match[1]} has a negative size, so it is damaged")
-                allowance -= member.size
-                if allowance < 0:
-                    raise FormatError(f"its descriptions are past the limit of {_JSON_LIMIT} bytes")
-                payload.seek(member.offset_data)
-                try:
-                    members[match[1]] = json.loads(payload.read_content(member.size))
-                except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
-                    raise FormatError(f"its {match[1]} is not usable JSON: {error}") from None
-    while payload.read_content(1 << 20):  # the checksum comes last
+    for member in _walk(payload):
+        if member.type == tarfile.REGTYPE and (match := _WANTED.fullmatch(member.name)):
+            allowance -= member.size
+            if allowance < 0:
+                raise FormatError(f"its descriptions are past the limit of {_JSON_LIMIT} bytes")
+            try:
+                members[match[1]] = json.loads(payload.read(member.size))
+            except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
+                raise FormatError(f"its {match[1]} is not usable JSON: {error}") from None
+    while payload.read(1 << 20):  # the checksum comes last
         pass
     return members
 

@@ -71,9 +71,22 @@ def test_a_negative_size_does_not_mean_read_everything():
         neff.inspect(with_header(member.tobuf(tarfile.GNU_FORMAT) + b'{"var": {}}'))
 
 
-def test_long_names_count_together():
-    with pytest.raises(FormatError, match="headers are past the limit"):
-        neff.inspect(pack({str(number) * (1 << 19): b"" for number in range(10, 50)}))
+def test_long_names_are_passed_over():
+    # Parsing these takes an older tarfile hours.
+    members = {str(number) * (1 << 19): b"" for number in range(10, 20)}
+    assert neff.inspect(pack({**members, "sg00/def.json": b'{"var": {}}'})).inputs == {}
+
+
+def test_a_pax_size_wins_for_its_member_alone():
+    weights, description = tarfile.TarInfo("weights.bin"), tarfile.TarInfo("sg00/def.json")
+    weights.pax_headers, description.size = {"size": "1024"}, 11  # as a member of 8 GiB or more is stored
+    archive = weights.tobuf() + b"w" * 1024 + description.tobuf() + b'{"var": {}}'.ljust(2048, b"\0")
+    assert neff.inspect(with_header(archive)).inputs == {}
+
+
+def test_endless_headers_are_refused():
+    with pytest.raises(FormatError, match="limit of 40000 headers"):
+        neff.inspect(with_header(gzip.compress(tarfile.TarInfo("empty").tobuf() * 40_001, 1)))
 
 
 def survives(content):
