@@ -4,6 +4,7 @@ It computes real results on the CPU, and its speed says nothing of a device's. I
 """
 
 from accelrt.testing._neff import make_neff
-from accelrt.testing._simulator import LIBRARIES, Simulator, start
+from accelrt.testing._simulator import LIBRARIES, Simulator
+from accelrt.testing._start import start
 
 __all__ = ["LIBRARIES", "Simulator", "make_neff", "start"]
