@@ -21,7 +21,11 @@ HEADERS = {
     "nrt": ["nrt/nrt.h", "nrt/nrt_experimental.h", "nrt/nrt_version.h"],
 }
 # The header hides these behind newer versions, and still gives their types.
-TYPEDEFS = {"cuCtxCreate_v2": "PFN_cuCtxCreate_v3020", "cuEventElapsedTime": "PFN_cuEventElapsedTime_v2000"}
+TYPEDEFS = {
+    "cuCtxCreate_v2": "PFN_cuCtxCreate_v3020",
+    "cuEventElapsedTime": "PFN_cuEventElapsedTime_v2000",
+    "cuStreamGetCaptureInfo_v2": "PFN_cuStreamGetCaptureInfo_v11030",
+}
 ONLY_TAGGED = {"cufile": "typedef enum CUfileFileHandleType CUfileFileHandleType;"}
 # A vendor adds its newest values before these.
 FLOATING = {"CU_FILE_IO_MAX_ERROR"}

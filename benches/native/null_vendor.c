@@ -45,6 +45,10 @@ CUresult cuCtxSetCurrent(CUcontext context) { return current = context, 0; }
 CUresult cuCtxPushCurrent_v2(CUcontext context) { return beneath = current, current = context, 0; }
 CUresult cuCtxPopCurrent_v2(CUcontext *context) { return current = beneath, beneath = NULL, 0; }
 CUresult cuStreamGetCtx(CUstream stream, CUcontext *context) { return *context = HANDLE, 0; }
+CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus *status, uint64_t *id, CUgraph *graph,
+                                   const CUgraphNode **dependencies, size_t *dependency_count) {
+    return *status = CU_STREAM_CAPTURE_STATUS_NONE, 0;
+}
 CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfunction function) {
     return *value = 1024, 0;
 }

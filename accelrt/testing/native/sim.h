@@ -120,7 +120,13 @@ typedef struct {
 } sim_stream;
 
 typedef struct {
+    CUuserObject *handles; /* once for each time that it is held */
+    size_t count;
+} sim_user_objects;
+
+typedef struct {
     sim_queue queue;
+    sim_user_objects user_objects;
     CUstream origin;
     CUstreamCaptureMode mode;
     bool invalidated;

@@ -40,6 +40,13 @@ CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device) {
     return injected;
 }
 
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned int *flags, int *active) {
+    DRIVER_CALL();
+    if (device < 0 || device >= sim.devices) return CUDA_ERROR_INVALID_DEVICE;
+    *flags = 0, *active = retained[device] > 0;
+    return CUDA_SUCCESS;
+}
+
 CUresult cuCtxCreate_v2(CUcontext *context, unsigned int flags, CUdevice device) {
     DRIVER_CALL();
     TRY(create("context", context, device));

@@ -3,6 +3,10 @@
 
 CUresult driver_state(void);
 
+/* user_objects.c */
+void hold_user_object(sim_user_objects *holder, CUuserObject handle);
+void drop_user_objects(sim_user_objects *holder);
+
 #define DRIVER_RELEASE() \
     SIM_CALL(CUDA_ERROR_UNKNOWN); \
     if (driver_state()) return driver_state()

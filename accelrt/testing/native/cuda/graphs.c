@@ -13,7 +13,7 @@ CUresult cuStreamBeginCapture_v2(CUstream handle, CUstreamCaptureMode mode) {
 
 static bool destroy(const char *kind, void *handle) {
     sim_graph *graph = sim_find(kind, handle);
-    if (graph) sim_clear(&graph->queue);
+    if (graph) sim_clear(&graph->queue), drop_user_objects(&graph->user_objects);
     return sim_delete(kind, handle);
 }
 
@@ -37,14 +37,41 @@ CUresult cuStreamEndCapture(CUstream handle, CUgraph *captured) {
     return result;
 }
 
-CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus *status) {
-    DRIVER_CALL();
-    sim_stream *stream = sim_stream_of(handle);
+static CUresult read_status(const sim_stream *stream, CUstreamCaptureStatus *status) {
     if (!stream) return CUDA_ERROR_INVALID_HANDLE;
     sim_graph *graph = sim_find("graph", stream->capture);
     *status = !graph               ? CU_STREAM_CAPTURE_STATUS_NONE
               : graph->invalidated ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
                                    : CU_STREAM_CAPTURE_STATUS_ACTIVE;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus *status) {
+    DRIVER_CALL();
+    return read_status(sim_stream_of(handle), status);
+}
+
+CUresult cuStreamGetCaptureInfo_v2(CUstream handle, CUstreamCaptureStatus *status, uint64_t *id, CUgraph *graph,
+                                   const CUgraphNode **dependencies, size_t *dependency_count) {
+    DRIVER_CALL();
+    sim_stream *stream = sim_stream_of(handle);
+    TRY(read_status(stream, status));
+    if (*status != CU_STREAM_CAPTURE_STATUS_ACTIVE) return CUDA_SUCCESS;
+    if (id) *id = (uintptr_t)stream->capture;
+    if (graph) *graph = stream->capture;
+    if (dependencies) *dependencies = NULL;
+    if (dependency_count) *dependency_count = 0;
+    return CUDA_SUCCESS;
+}
+
+static sim_user_objects hold_again(const sim_user_objects *held) {
+    sim_user_objects copy = {0};
+    for (size_t index = 0; index < held->count; index++) hold_user_object(&copy, held->handles[index]);
+    return copy;
+}
+
+static CUresult end_launch(const void *payload) {
+    drop_user_objects((sim_user_objects *)payload);
     return CUDA_SUCCESS;
 }
 
@@ -63,16 +90,20 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *handle, CUgraph captured, unsi
     sim_graph *executable = sim_new("executable graph", sizeof *executable, handle);
     for (sim_work *work = graph->queue.first; work; work = work->next)
         sim_append(&executable->queue, work->action, work->payload, work->size);
+    executable->user_objects = hold_again(&graph->user_objects);
     return CUDA_SUCCESS;
 }
 
 CUresult cuGraphLaunch(CUgraphExec handle, CUstream stream) {
     DRIVER_CALL();
     sim_graph *executable = sim_get("executable graph", handle);
-    if (!executable) return CUDA_ERROR_INVALID_VALUE;
+    sim_stream *target = sim_stream_of(stream);
+    if (!executable || !target) return CUDA_ERROR_INVALID_VALUE;
+    if (target->capture) return sim_break_capture(target->capture);
     for (sim_work *work = executable->queue.first; work; work = work->next)
         TRY(sim_enqueue(stream, work->action, work->payload, work->size));
-    return CUDA_SUCCESS;
+    sim_user_objects held = hold_again(&executable->user_objects);
+    return sim_enqueue(stream, end_launch, &held, sizeof held);
 }
 
 CUresult cuGraphDestroy(CUgraph handle) {
