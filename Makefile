@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 RUN = $(VENV)/bin/python
 
-.PHONY: demo test test-vendor bench soak lint build clean
+.PHONY: demo test test-vendor bench hardware hardware-pack soak lint build clean
 .PRECIOUS: $(VENV)/has-%
 
 demo: build $(VENV)/has-demo
@@ -17,6 +17,15 @@ test-vendor: build $(VENV)/has-test $(VENV)/has-vendor
 
 bench: build $(VENV)/has-bench
 	$(RUN) -m pytest benches $(ARGS)
+
+# On a connected machine: put all that `make hardware` needs in .hardware.
+hardware-pack: $(VENV)/has-build $(VENV)/has-demo $(VENV)/has-reference
+	$(RUN) -m tools.hardware.pack $(ARGS)
+
+# On the machine with the GPU. It uses no network and no $(VENV), which would hide that machine's torch.
+REPORT ?= build/hardware-report.txt
+hardware:
+	@$(PYTHON) -m tools.hardware.run --report "$(REPORT)" $(ARGS)
 
 soak: build
 	$(RUN) tests/soak.py $(ARGS)

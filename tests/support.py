@@ -27,7 +27,8 @@ from accelrt import cublas, cuda, cudnn, cufile, neuron, nvrtc, safetensors, tes
 
 
 def run(command, *, env=None, timeout=120, status=0, **options):
-    paths = os.pathsep.join(str(ROOT / folder) for folder in ("", "tests", "examples"))
+    folders = [*(ROOT / folder for folder in ("", "tests", "examples")), os.environ.get("PYTHONPATH")]
+    paths = os.pathsep.join(str(folder) for folder in folders if folder)
     environment = {**os.environ, "PYTHONPATH": paths, **{name: str(value) for name, value in (env or {}).items()}}
     done = subprocess.run(
         list(map(str, command)), env=environment, timeout=timeout, capture_output=True, text=True, **options

@@ -1,0 +1,125 @@
+"""The parts of the hardware run."""
+
+import hashlib
+import json
+import os
+import platform
+import re
+import shlex
+import shutil
+import sys
+from argparse import Namespace
+from concurrent.futures import ThreadPoolExecutor
+from importlib import metadata
+
+from tools.hardware import models, tree
+from tools.hardware.report import Outcome, shortened
+from tools.hardware.suite import run_suite
+from tools.hardware.workspace import Ending, Workspace
+
+DEMO = "nearest_words"
+_PACKAGES = re.compile("numpy|torch|safetensors|cupy.*|cuda-bindings|nvidia-(cublas|cudnn|cufile|cuda-nvrtc).*")
+_LACKS_A_FRAMEWORK = re.compile(r"ModuleNotFoundError: No module named '(torch|cupy|matplotlib|PIL)'")
+# accelrt is not yet built, and a machine with no GPU should not have to wait for that.
+_COUNT_GPUS = """
+import ctypes, sys
+driver, count = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
+status = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
+sys.exit(0 if count.value else f"The driver gave status {status}, and no device.")
+"""
+
+
+def _of_command(name: str, ending: Ending) -> Outcome:
+    failures = {} if ending.status == 0 else {f"{name} {ending}": ending.output}
+    return Outcome(details=shortened(ending.output), failures=failures)
+
+
+def machine(workspace: Workspace, options: Namespace, deadline: float) -> Outcome:
+    manifest = json.loads((options.pack / "manifest.json").read_text())
+    digest = hashlib.sha256(b"".join((tree.ROOT / path).read_bytes() for path in tree.sources())).hexdigest()
+    installed = {f"{each.name} {each.version}" for each in metadata.distributions() if _PACKAGES.fullmatch(each.name)}
+    brought = ("-".join(wheel.name.split("-")[:2]) for wheel in options.pack.glob("wheels/*.whl"))
+    lines = [
+        f"Commit: {tree.commit() or 'unknown here'}; the pack was made at {manifest['commit']}",
+        f"Digest of the sources: {digest[:12]}",
+        f"System: {platform.platform()}, {len(os.sched_getaffinity(0))} cores",
+        f"Python: {platform.python_version()} at {sys.executable}",
+        f"The machine's packages: {', '.join(sorted(installed))}",
+        f"The pack's packages: {', '.join(sorted(brought))}",
+        f"The pack's models: {models.NOTE}",
+    ]
+    if shutil.which("nvidia-smi"):
+        question = ["--query-gpu=name,driver_version,memory.total,compute_mode", "--format=csv,noheader"]
+        lines.append(f"GPU, driver, memory, mode: {workspace.run('nvidia-smi', *question, deadline=deadline).output}")
+    outcome = Outcome(details="\n".join(lines))
+    here = {"python": "{}.{}".format(*sys.version_info), "machine": platform.machine()}
+    for fact, value in here.items():
+        if manifest[fact] != value:
+            advice = f"Run `make hardware-pack ARGS=--{fact}={value}` on a connected machine."
+            outcome.failures[f"the pack is for {fact} {manifest[fact]}, and not {value}"] = advice
+    if not options.simulator and (probe := workspace.python("-c", _COUNT_GPUS, deadline=deadline)).status != 0:
+        outcome.failures["there is no GPU; ARGS=--simulator rehearses the run without one"] = probe.output
+    return outcome
+
+
+def build(workspace: Workspace, options: Namespace, deadline: float) -> Outcome:
+    workspace.copy_sources()
+    workspace.unpack(options.pack)
+    ending = workspace.python("setup.py", "--quiet", "build_ext", "--inplace", deadline=deadline)
+    return _of_command("the build", ending)
+
+
+def doctor(workspace: Workspace, options: Namespace, deadline: float) -> Outcome:
+    return _of_command("accelrt doctor", workspace.python("-m", "accelrt", "doctor", ".", deadline=deadline))
+
+
+def check(workspace: Workspace, options: Namespace, deadline: float) -> Outcome:
+    flags = ["--simulator"] if options.simulator else []
+    ending = workspace.python("-m", "accelrt", "check", *flags, deadline=deadline)
+    outcome = _of_command("accelrt check", ending)
+    outcome.summary = ending.output.strip().rpartition("\n")[2]
+    return outcome
+
+
+def example_names() -> list[str]:
+    """Those for a GPU. `hardware` is their helper."""
+    names = sorted(path.stem for path in tree.ROOT.glob("examples/*.py"))
+    return [name for name in names if name != "hardware" and not name.startswith("neuron")]
+
+
+def examples(workspace: Workspace, options: Namespace, deadline: float) -> Outcome:
+    arguments = {"torchrun_workers": [models.snapshot(workspace.hub, "timm/resnet18.a1_in1k")]}
+
+    def run(name: str) -> Ending:
+        return workspace.python(f"examples/{name}.py", *arguments.get(name, ()), deadline=deadline)
+
+    endings = {DEMO: run(DEMO)} if DEMO in options.examples else {}  # alone, since it reports a speed
+    others = [name for name in options.examples if name != DEMO]
+    with ThreadPoolExecutor(options.jobs) as pool:
+        endings |= zip(others, pool.map(run, others), strict=True)
+
+    outcome, skipped = Outcome(), 0
+    for name, ending in endings.items():
+        if ending.status and (lacking := _LACKS_A_FRAMEWORK.search(ending.output)):
+            skipped += 1
+            outcome.details += f"-- {name} was skipped: it needs {lacking[1]}\n"
+            continue
+        outcome.details += f"-- {name}\n{shortened(ending.output)}\n"
+        if ending.status != 0:
+            outcome.failures[f"examples/{name}.py {ending}"] = ending.output
+        elif "SIMULATOR" in ending.output and not options.simulator:
+            outcome.failures[f"examples/{name}.py fell back on the simulator"] = ending.output
+    failed = len(outcome.failures)
+    outcome.summary = f"{len(endings) - failed - skipped} passed, {failed} failed, {skipped} skipped"
+    return outcome
+
+
+def tests(workspace: Workspace, options: Namespace, deadline: float) -> Outcome:
+    arguments = [*([] if options.simulator else ["--hardware"]), *shlex.split(options.tests)]
+    return run_suite(workspace, arguments, jobs=options.jobs, seconds_each=options.test_seconds, deadline=deadline)
+
+
+def benchmarks(workspace: Workspace, options: Namespace, deadline: float) -> Outcome:
+    arguments = ["benches", "-p", "pytest_benchmark.plugin", "--gpu", *(["--simulator"] if options.simulator else [])]
+    arguments += shlex.split(options.benchmarks)
+    return run_suite(workspace, arguments, jobs=1, seconds_each=options.test_seconds, deadline=deadline)
