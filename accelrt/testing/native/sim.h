@@ -10,6 +10,15 @@
 /* Tells accelrt that a library is a test double. Each library has it once. */
 #define SIM_STAND_IN const int accelrt_stand_in = 1
 
+/* lock.c */
+void sim_lock(void);
+void sim_unlock(void);
+bool sim_holds_gil(void);
+
+/* guests.c */
+extern __thread bool sim_guest; /* set while the runtime's stand-in calls the driver */
+bool sim_is_guest_code(const void *address);
+
 /* calls.c: counting, failing and holding calls */
 typedef struct sim_site {
     const char *name;
@@ -18,10 +27,8 @@ typedef struct sim_site {
     long count;
 } sim_site;
 
-int sim_begin(sim_site *site, int usual_failure);
+int sim_begin(sim_site *site, int usual_failure, const void *caller);
 void sim_end(int *injected);
-void sim_lock(void);
-void sim_unlock(void);
 /* Note a mistake that real hardware would punish. Returns `code`. */
 int sim_violation(int code, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
@@ -29,7 +36,7 @@ int sim_violation(int code, const char *format, ...) __attribute__((format(print
    does its work and then returns `injected`. One that cannot fail has 0 as its usual failure. */
 #define SIM_CALL(usual_failure) \
     static sim_site site = {.name = __func__}; \
-    int injected __attribute__((cleanup(sim_end))) = sim_begin(&site, usual_failure)
+    int injected __attribute__((cleanup(sim_end))) = sim_begin(&site, usual_failure, __builtin_return_address(0))
 #define SIM_MAY_FAIL(usual_failure) \
     SIM_CALL(usual_failure); \
     if (injected) return injected
@@ -69,6 +76,7 @@ enum { SIM_STACK_LIMIT = 64, SIM_DEVICE_LIMIT = 16 };
 typedef struct {
     CUcontext contexts[SIM_STACK_LIMIT];
     int depth;
+    bool set_by_runtime; /* the lowest one, which the runtime leaves current for good */
     CUstreamCaptureMode capture_mode;
 } sim_thread;
 
@@ -87,6 +95,7 @@ typedef struct {
     sim_block_kind kind;
     CUcontext context;
     int device;
+    bool of_guest;
 } sim_block;
 
 CUresult sim_allocate(sim_block_kind kind, size_t size, void **address);

@@ -1,6 +1,4 @@
 /* Count vendor calls, fail them, slow them and hold them. */
-#include <dlfcn.h>
-#include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -18,24 +16,12 @@ typedef struct {
 
 sim_settings sim;
 
-static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 static sim_site *sites;
 static rule rules[RULE_LIMIT];
 static int rule_count;
 static long waiting;
 static char violations[4096], failed[4096];
-static int (*holds_gil)(void);
 static __thread const char *calling;
-
-void sim_lock(void) { pthread_mutex_lock(&lock); }
-void sim_unlock(void) { pthread_mutex_unlock(&lock); }
-
-static void renew_lock(void) { lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP; }
-
-__attribute__((constructor)) static void start(void) {
-    pthread_atfork(NULL, NULL, renew_lock);
-    holds_gil = (int (*)(void))dlsym(RTLD_DEFAULT, "PyGILState_Check");
-}
 
 static void add_line(char log[4096], const char *name, const char *text) {
     size_t used = strlen(log);
@@ -58,13 +44,16 @@ static void pause_for(long microseconds) {
     sim_lock();
 }
 
-int sim_begin(sim_site *site, int usual_failure) {
+int sim_begin(sim_site *site, int usual_failure, const void *caller) {
     int injected = 0;
+    bool holds_gil = sim_holds_gil();
+    bool guest = sim_guest || (holds_gil && sim_is_guest_code(caller));
     sim_lock();
     calling = site->name;
+    if (guest) return 0;
     if (!site->listed) site->listed = true, site->next = sites, sites = site;
     site->count++;
-    if (holds_gil && holds_gil()) sim_violation(0, "called with the GIL held");
+    if (holds_gil) sim_violation(0, "called with the GIL held");
     for (int index = 0; index < rule_count; index++) {
         rule *next = &rules[index];
         if (next->name[0] && strcmp(next->name, site->name)) continue;

@@ -5,7 +5,7 @@ static __thread sim_thread thread;
 
 sim_thread *sim_this_thread(void) { return &thread; }
 
-int sim_context_depth(void) { return thread.depth; }
+int sim_context_depth(void) { return thread.depth - (thread.depth && thread.set_by_runtime); }
 
 sim_context *sim_find_context(CUcontext handle) {
     sim_context *primary = sim_find("primary context", handle);

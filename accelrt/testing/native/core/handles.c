@@ -8,6 +8,7 @@ typedef struct {
     void *object;
     uintptr_t handle;
     size_t next_free;
+    bool of_guest;
 } slot;
 
 static slot *slots;
@@ -38,9 +39,9 @@ void *sim_new(const char *kind, size_t size, void *handle_out) {
         if (slot_count == capacity) slots = realloc(slots, (capacity = capacity * 2 + 64) * sizeof(slot));
         index = slot_count++;
     }
-    slots[index] = (slot){kind, calloc(1, size), (++serial << SLOT_BITS | index) << ALIGNMENT_BITS, 0};
+    slots[index] = (slot){kind, calloc(1, size), (++serial << SLOT_BITS | index) << ALIGNMENT_BITS, 0, sim_guest};
     memcpy(handle_out, &slots[index].handle, sizeof(void *));
-    sim_tally(kind, 1);
+    if (!sim_guest) sim_tally(kind, 1);
     return slots[index].object;
 }
 
@@ -72,9 +73,9 @@ void *sim_next(const char *kind, size_t *position) {
 bool sim_delete(const char *kind, const void *handle) {
     if (!sim_get(kind, handle)) return false;
     slot *found = slot_of(kind, handle);
+    if (!found->of_guest) sim_tally(kind, -1);
     free(found->object);
     *found = (slot){.next_free = first_free};
     first_free = found - slots;
-    sim_tally(kind, -1);
     return true;
 }

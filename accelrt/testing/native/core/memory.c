@@ -50,7 +50,7 @@ static char *unused_range(size_t size) {
 
 CUresult sim_allocate(sim_block_kind kind, size_t size, void **address) {
     sim_context *context = sim_current();
-    sim_block block = {*address, *address, size, kind, context->handle, context->device};
+    sim_block block = {*address, *address, size, kind, context->handle, context->device, sim_guest};
     if (size == 0) return CUDA_ERROR_INVALID_VALUE;
     if (kind == SIM_REGISTERED) {
         if (sim_block_at(*address)) return CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
@@ -68,7 +68,7 @@ CUresult sim_allocate(sim_block_kind kind, size_t size, void **address) {
     memmove(&blocks[index + 1], &blocks[index], (block_count++ - index) * sizeof block);
     blocks[index] = block;
     used_bytes[block.device] += kind == SIM_DEVICE ? size : 0;
-    sim_tally(kind_names[kind], 1);
+    if (!sim_guest) sim_tally(kind_names[kind], 1);
     *address = block.address;
     return CUDA_SUCCESS;
 }
@@ -80,9 +80,9 @@ CUresult sim_free(sim_block_kind kind, const void *address) {
         return sim_violation(CUDA_ERROR_INVALID_VALUE, "%p is not live %s", address, kind_names[kind]);
     if (kind != SIM_REGISTERED) free(block->bytes);
     used_bytes[block->device] -= kind == SIM_DEVICE ? block->size : 0;
+    if (!block->of_guest) sim_tally(kind_names[kind], -1);
     size_t index = block - blocks;
     memmove(&blocks[index], &blocks[index + 1], (--block_count - index) * sizeof *block);
-    sim_tally(kind_names[kind], -1);
     return CUDA_SUCCESS;
 }
 
