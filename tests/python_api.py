@@ -213,6 +213,7 @@ def json_facts() -> Iterator[str]:
         quick = ["--size", "64K", "--blocks", "4K", "--threads", "1", "--seconds", "0.01", "--routes", "host"]
         runs: list[tuple[str, list[object], dict[str, object]]] = [
             ("doctor", [folder], doctor_environment(folder)),
+            ("check", ["--simulator"], {"ACCELRT_DRIVER_ONLY": 1}),
             ("inspect", [folder / "model.neff"], {}),
             ("inspect", [folder / "model.safetensors"], {}),
             ("inspect", [folder / "absent"], {}),

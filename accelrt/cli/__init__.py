@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 import accelrt
-from accelrt.cli import _bench_calls, _bench_io, _doctor, _inspect
+from accelrt.cli import _bench_calls, _bench_io, _check, _doctor, _inspect
 from accelrt.cli._text import printable
 
 __all__ = ["main"]
@@ -23,6 +23,7 @@ def _parser() -> argparse.ArgumentParser:
     kinds = benches.add_subparsers(required=True, metavar="KIND")
     for group, name, module in (
         (commands, "doctor", _doctor),
+        (commands, "check", _check),
         (commands, "inspect", _inspect),
         (kinds, "io", _bench_io),
         (kinds, "calls", _bench_calls),

@@ -1,4 +1,4 @@
-"""Which device a benchmark runs on."""
+"""Which device a command runs on."""
 
 import argparse
 

@@ -25,6 +25,14 @@ def _cuda() -> Facts:
     yield {"devices": [{fact: getattr(device, fact) for fact in facts} for device in devices]}
 
 
+def is_absent(error: accelrt.LibraryUnavailable) -> bool:
+    """Only a file that is not there is no fault; the dynamic loader then names the file that was asked for."""
+    return not os.environ.get(f"ACCELRT_LIB_{error.library.upper()}") and all(
+        place == "cuda-pathfinder" or reason.startswith(f"{place}: cannot open shared object file: No such")
+        for place, reason in error.attempts
+    )
+
+
 def _library(name: str) -> Facts:
     try:
         library = accelrt.load(name)
@@ -32,12 +40,7 @@ def _library(name: str) -> Facts:
         yield {"status": "forbidden", "fix": str(error)}
         return
     except accelrt.LibraryUnavailable as error:
-        # Only a file that is not there is no fault; the dynamic loader then names the file that was asked for.
-        absent = all(
-            place == "cuda-pathfinder" or reason.startswith(f"{place}: cannot open shared object file: No such")
-            for place, reason in error.attempts
-        )
-        status = "missing" if absent and not os.environ.get(f"ACCELRT_LIB_{name.upper()}") else "broken"
+        status = "missing" if is_absent(error) else "broken"
         yield {"status": status, "attempts": error.attempts, "fix": error.advice}
         return
     yield {"status": "ok", "path": library.path, "simulated": library.simulated}
