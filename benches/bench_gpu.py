@@ -1,36 +1,72 @@
-"""Real work on a real GPU, beside CuPy, PyTorch and KvikIO where they are installed: pytest benches --gpu"""
+"""Real work on a real GPU, beside CuPy, PyTorch and KvikIO where they are installed: pytest benches --gpu
 
-import importlib
+With --simulator, accelrt alone does a little of the same work, since the peers' kernels cannot run there.
+"""
+
+from collections.abc import Callable, Iterator
+from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
 
 import kernel_graph
 import numpy as np
 import pytest
 import resnet18
 from harness import timed
-from torch_resnet import torch_resnet
+from support import save_file
 
-from accelrt import cublas, cuda, cufile, nvrtc, safetensors
+import accelrt
+from accelrt import cublas, cuda, cufile, nvrtc, safetensors, testing
 
-torch = pytest.importorskip("torch")
-if not torch.cuda.is_available():
-    pytest.skip("torch finds no GPU", allow_module_level=True)
-cupy, kvikio = (find_spec(name) and importlib.import_module(name) for name in ("cupy", "kvikio"))
-torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+Step = Callable[[], object]
+SIMULATED = accelrt.load("cuda").simulated
 
 
-def repeated(step, times):
-    def run():
-        for _ in range(times):
-            step()
-        torch.cuda.synchronize()  # the whole device, so every library's streams
-
-    return timed(run, times)
+def peer(name: str) -> Any:
+    return import_module(name) if find_spec(name) and not SIMULATED else None
 
 
-def torch_graph(step):
-    graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
-    with torch.cuda.stream(side):
+torch, cupy = peer("torch"), peer("cupy")
+if torch and not torch.cuda.is_available():
+    torch = None
+if torch:
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+
+
+@pytest.fixture
+def stream() -> Iterator[cuda.Stream]:
+    with cuda.Stream() as stream:
+        yield stream
+
+
+def finish(stream: cuda.Stream) -> None:
+    stream.synchronize()
+    if torch:
+        torch.cuda.synchronize()
+    elif cupy:
+        cupy.cuda.Device().synchronize()
+
+
+def race(compare: Any, title: str, steps: dict[str, Step], times: int, stream: cuda.Stream) -> Any:
+    """The time of a step when many are enqueued in a row, and then waited for."""
+    times = 2 if SIMULATED else times
+
+    def repeated(step: Step) -> Any:
+        def run() -> None:
+            for _ in range(times):
+                step()
+            finish(stream)
+
+        return timed(run, times)
+
+    return compare(title, {name: repeated(step) for name, step in steps.items()}, "us", 11)
+
+
+def torch_graph(step: Step) -> Any:
+    graph = torch.cuda.CUDAGraph()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):  # a first run makes the handles and workspaces
         step()
     torch.cuda.synchronize()
     with torch.cuda.graph(graph):
@@ -38,73 +74,143 @@ def torch_graph(step):
     return graph.replay
 
 
-def report(compare, title, steps, times):
-    result = compare(title, {name: repeated(step, times) for name, step in steps.items()}, "us", 11)
-    for peer in list(steps)[1:]:
-        result.faster("accelrt", peer, 3 if (title.startswith("ResNet"), peer) == (True, "PyTorch eager") else None)
+def square_matrix() -> Any:
+    return np.random.default_rng(0).standard_normal((64, 64), "float32")
 
 
-def test_launch_rate(compare):
+def test_launch_rate(compare: Any, stream: cuda.Stream) -> None:
+    if not accelrt.is_available("nvrtc"):
+        pytest.skip("needs NVRTC")
+    if SIMULATED:
+        kernel_graph.stand_in_for_kernel(testing.start())
     code = nvrtc.compile(kernel_graph.SOURCE, arch=cuda.Device(0).compute_capability).cubin
-    kernel, stream = cuda.Kernel(code, "axpy", kernel_graph.SIGNATURE), cuda.Stream()
-    x, y = torch.ones(256, device="cuda"), torch.zeros(256, device="cuda")
-    ours = cuda.view(x), cuda.view(y)
-    steps = {
-        "accelrt": lambda: kernel.launch(stream, 1, 256, 2.0, *ours, 256),
-        "PyTorch eager": lambda: y.add_(x, alpha=2),
-    }
+    kernel, ones = cuda.Kernel(code, "axpy", kernel_graph.SIGNATURE), np.ones(256, "float32")
+    x, y = cuda.to_device(ones), cuda.to_device(ones)
+    steps: dict[str, Step] = {"accelrt": lambda: kernel.launch(stream, 1, 256, 2.0, x, y, 256)}
+    steps["accelrt"]()
+    np.testing.assert_array_equal(y.numpy(), 3 * ones)
+    if torch:
+        torch_x, torch_y = torch.ones(256, device="cuda"), torch.ones(256, device="cuda")
+        steps["PyTorch eager"] = lambda: torch_y.add_(torch_x, alpha=2)
     if cupy:
-        peer = cupy.RawKernel(kernel_graph.SOURCE, "axpy")
-        arguments = np.float32(2), cupy.asarray(x), cupy.asarray(y), np.int64(256)
-        steps["CuPy"] = lambda: peer((1,), (256,), arguments)
-    report(compare, "a tiny kernel", steps, 10_000)
+        cupy_kernel = cupy.RawKernel(kernel_graph.SOURCE, "axpy")
+        arguments = np.float32(2), cupy.asarray(ones), cupy.asarray(ones), np.int64(256)
+        steps["CuPy"] = lambda: cupy_kernel((1,), (256,), arguments)
+    result = race(compare, "a tiny kernel", steps, 10_000, stream)
+    for name in list(steps)[1:]:
+        result.faster("accelrt", name)
 
 
-def test_small_gemm(compare):
-    a, out = torch.randn(64, 64, device="cuda"), torch.empty(64, 64, device="cuda")
-    blas, ours = cublas.Blas(cuda.Stream()), (cuda.view(a), cuda.view(a), cuda.empty((64, 64)))
-    steps = {"accelrt": lambda: blas.gemm(*ours), "PyTorch eager": lambda: torch.mm(a, a, out=out)}
-    steps["PyTorch with a CUDA graph"] = torch_graph(steps["PyTorch eager"])
+def test_small_gemm(compare: Any, stream: cuda.Stream) -> None:
+    matrix, blas = square_matrix(), cublas.Blas(stream)
+    a, out = cuda.to_device(matrix), cuda.empty(matrix.shape)
+    steps: dict[str, Step] = {"accelrt": lambda: blas.gemm(a, a, out)}
+    with stream.capture() as graph:
+        blas.gemm(a, a, out)
+    steps["accelrt with a CUDA graph"] = lambda: graph.launch(stream)
+    if torch:
+        torch_a, torch_out = torch.from_numpy(matrix).cuda(), torch.empty(64, 64, device="cuda")
+        steps["PyTorch eager"] = lambda: torch.mm(torch_a, torch_a, out=torch_out)
+        steps["PyTorch with a CUDA graph"] = torch_graph(steps["PyTorch eager"])
     if cupy:
-        theirs = cupy.asarray(a), cupy.asarray(a), cupy.empty((64, 64), "float32")
-        steps["CuPy"] = lambda: cupy.matmul(*theirs)
-    report(compare, "a 64 x 64 GEMM", steps, 5000)
-    np.testing.assert_allclose(ours[2].numpy(), out.cpu().numpy(), atol=1e-3)
+        cupy_a, cupy_out = cupy.asarray(matrix), cupy.empty((64, 64), "float32")
+        steps["CuPy"] = lambda: cupy.matmul(cupy_a, cupy_a, out=cupy_out)
+    result = race(compare, "a 64 x 64 GEMM, each on its own arrays", steps, 3000, stream)
+    for name in list(steps)[2:]:
+        result.faster("accelrt with a CUDA graph" if "graph" in name else "accelrt", name)
+    np.testing.assert_allclose(out.numpy(), matrix @ matrix, atol=1e-3)
 
 
-@torch.no_grad()
-def test_resnet18(compare):
+@pytest.mark.skipif(not torch, reason="needs torch with a GPU")
+@pytest.mark.parametrize("current", ["the default stream", "a side stream"])
+def test_small_gemm_on_torch_tensors(compare: Any, stream: cuda.Stream, current: str) -> None:
+    matrix = square_matrix()
+    theirs = torch.cuda.Stream() if current == "a side stream" else torch.cuda.default_stream()
+    with torch.cuda.stream(theirs):
+        a = torch.from_numpy(matrix).cuda()
+        first, second, third = (torch.empty_like(a) for _ in range(3))
+        on_theirs, on_ours = cublas.Blas(theirs), cublas.Blas(stream)
+        steps: dict[str, Step] = {
+            "accelrt on torch's stream": lambda: on_theirs.gemm(a, a, first),
+            "accelrt on its own stream": lambda: on_ours.gemm(a, a, second),
+            "torch.mm": lambda: torch.mm(a, a, out=third),
+        }
+        result = race(compare, f"a 64 x 64 GEMM of torch's tensors, with torch on {current}", steps, 3000, stream)
+        for out in (first, second, third):
+            np.testing.assert_allclose(out.cpu().numpy(), matrix @ matrix, atol=1e-3)
+    result.faster("accelrt on torch's stream", "torch.mm")
+    result.faster("accelrt on its own stream", "torch.mm")
+
+
+def test_resnet18(compare: Any) -> None:
+    pytest.importorskip("matplotlib")
     weights = safetensors.load(resnet18.fetch(resnet18.MODEL, "model.safetensors"))
     images = resnet18.preprocess(resnet18.sample_photograph())
-    network = resnet18.ResNet(weights)
-    theirs, x = (
-        {name: torch.from_numpy(value).cuda() for name, value in weights.items()},
-        torch.from_numpy(images).cuda(),
-    )
-    np.testing.assert_allclose(network(images), torch_resnet(theirs, x).cpu().numpy(), atol=1e-3)
-    steps = {"accelrt": lambda: network.graph.launch(network.stream), "PyTorch eager": lambda: torch_resnet(theirs, x)}
-    steps["PyTorch with a CUDA graph"] = torch_graph(steps["PyTorch eager"])
-    report(compare, "ResNet-18 at batch 1", steps, 200)
+    if SIMULATED:
+        images = np.ascontiguousarray(images[..., ::7, ::7])
+    network = resnet18.ResNet(weights, images.shape)
+    logits = network(images)
+    assert np.isfinite(logits).all()
+    steps: dict[str, Step] = {"accelrt": lambda: network.graph.launch(network.stream)}
+    if torch:
+        from torch_resnet import torch_resnet
+
+        on_gpu = {name: torch.from_numpy(value).cuda() for name, value in weights.items()}
+        x = torch.from_numpy(images).cuda()
+        np.testing.assert_allclose(logits, torch_resnet(on_gpu, x).cpu().numpy(), atol=1e-3)
+        steps["PyTorch eager"] = lambda: torch_resnet(on_gpu, x)
+        steps["PyTorch with a CUDA graph"] = torch_graph(steps["PyTorch eager"])
+    result = race(compare, "ResNet-18 at batch 1", steps, 100, network.stream)
+    if torch:
+        result.faster("accelrt", "PyTorch eager", 3)
+        result.faster("accelrt", "PyTorch with a CUDA graph")
 
 
-def test_file_to_device(compare, tmp_path):
-    peer = pytest.importorskip("safetensors.torch")
-    path, values = tmp_path / "model.safetensors", torch.rand(1 << 22)
-    peer.save_file({f"layer.{index}": values + index for index in range(64)}, path)
-    size = path.stat().st_size
-    pinned, target = cuda.empty_pinned(size, "uint8"), cuda.empty(size, "uint8")
-    with cufile.File(path, device=0) as file:
-        steps = {
+@pytest.fixture
+def checkpoint(tmp_path: Path) -> Iterator[Path]:
+    values = np.random.default_rng(0).random(1 << (14 if SIMULATED else 22), "float32")
+    save_file({f"layer.{index}": values + index for index in range(64)}, path := tmp_path / "model.safetensors")
+    yield path
+    path.unlink()
+
+
+def race_once(compare: Any, title: str, steps: dict[str, Step], stream: cuda.Stream) -> Any:
+    """Each step starts with no cached device memory, and what it returns is freed after the clock stops."""
+    before = torch.cuda.empty_cache if torch else None
+    timers = {name: timed(lambda step=step: (step(), finish(stream)), before=before) for name, step in steps.items()}
+    return compare(title, timers, "ms", 5)
+
+
+@pytest.mark.parametrize("backend", ["posix", "cufile"])
+def test_file_to_device(compare: Any, stream: cuda.Stream, checkpoint: Path, backend: str) -> None:
+    with cufile.File(checkpoint, device=0) as file:
+        if backend == "cufile" and file.route != "cufile":
+            pytest.skip(file.route_reason)
+    size = checkpoint.stat().st_size
+    pinned, target, spare = cuda.empty_pinned(size, "uint8"), cuda.empty(size, "uint8"), cuda.empty(size, "uint8")
+    with cufile.File(checkpoint, "r", backend, device=0) as file:
+        steps: dict[str, Step] = {
             "accelrt File.read": lambda: file.read(target),
-            "accelrt safetensors.load": lambda: safetensors.load(path, 0),
-            "safetensors.torch": lambda: peer.load_file(path, "cuda"),
-            "a bare pinned copy": lambda: cuda.copy(target, pinned),
+            "a bare pinned copy": lambda: cuda.copy(spare, pinned),
+            "accelrt safetensors.load": lambda: safetensors.load(checkpoint, 0, backend=backend),
         }
-        if kvikio:
-            steps["KvikIO"] = lambda handle=kvikio.CuFile(path, "r"): handle.read(target)  # noqa: B008
-        title = f"1 GiB from a cached file to the device, by the {file.route} route"
-        result = compare(title, {name: repeated(step, 1) for name, step in steps.items()}, "ms", 7)
-        file.read(target)
-    assert target.numpy().tobytes() == path.read_bytes()
-    result.faster("accelrt File.read", "a bare pinned copy", 0.8)
-    result.faster("accelrt safetensors.load", "safetensors.torch")
+        if torch and find_spec("safetensors"):
+            load_file = import_module("safetensors.torch").load_file
+            steps["safetensors.torch"] = lambda: load_file(str(checkpoint), "cuda")
+        title = f"{size >> 20} MiB from a cached file to the device, by the {backend} route"
+        result = race_once(compare, title, steps, stream)
+    assert np.array_equal(target.numpy(), np.fromfile(checkpoint, "uint8"))
+    if not SIMULATED:
+        result.faster("accelrt File.read", "a bare pinned copy", 0.8)
+    if "safetensors.torch" in steps:
+        result.faster("accelrt safetensors.load", "safetensors.torch")
+
+
+@pytest.mark.skipif(SIMULATED or not find_spec("kvikio"), reason="needs KvikIO with a GPU")
+def test_file_to_device_beside_kvikio(compare: Any, stream: cuda.Stream, checkpoint: Path) -> None:
+    ours, theirs = (cuda.empty(checkpoint.stat().st_size, "uint8") for _ in range(2))
+    with cufile.File(checkpoint, device=0) as file, peer("kvikio").CuFile(checkpoint, "r") as handle:
+        steps: dict[str, Step] = {"accelrt": lambda: file.read(ours), "KvikIO": lambda: handle.read(theirs)}
+        title = f"{ours.nbytes >> 20} MiB from a cached file to the device; accelrt takes the {file.route} route"
+        race_once(compare, title, steps, stream).faster("accelrt", "KvikIO")
+    assert np.array_equal(ours.numpy(), theirs.numpy())

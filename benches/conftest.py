@@ -3,18 +3,27 @@ import harness
 import null_libraries
 import pytest
 
+from accelrt import cuda, testing
+
 comparisons = []
 
 
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="run the GPU benchmarks, and no others")
+    parser.addoption("--simulator", action="store_true", help="with --gpu: rehearse them on the simulator")
     parser.addoption("--chart", metavar="FILE", help="draw the speed-ups there")
 
 
 def pytest_configure(config):
     config.option.benchmark_quiet = True  # its table would show whole rounds, and not the contenders
     if not config.getoption("--gpu"):
+        if config.getoption("--simulator"):
+            raise pytest.UsageError("--simulator goes with --gpu")
         null_libraries.install()
+    elif config.getoption("--simulator"):
+        testing.start()
+    elif cuda.state() is not cuda.State.LOADED:
+        raise pytest.UsageError("--gpu needs a GPU, and there is none; --simulator rehearses without one")
 
 
 def pytest_ignore_collect(collection_path, config):
@@ -26,12 +35,18 @@ def pytest_ignore_collect(collection_path, config):
 
 
 @pytest.fixture
-def compare(benchmark):
+def compare(benchmark, request):
+    first = len(comparisons)
+
     def run(title, contenders, unit="ns", rounds=31):
+        if request.config.getoption("--simulator"):
+            title, rounds = f"[SIMULATOR, not a device's speed] {title}", 1
         comparisons.append(harness.compare(benchmark, title, contenders, unit, rounds))
         return comparisons[-1]
 
-    return run
+    yield run
+    # They travel with the test's report, so that a later crash cannot lose them.
+    request.node.user_properties += [("figures", "\n".join(each.lines())) for each in comparisons[first:]]
 
 
 @pytest.fixture
@@ -40,7 +55,10 @@ def floors():
 
 
 def pytest_terminal_summary(terminalreporter, config):
-    terminalreporter.section("[null]: the vendor call returns at once, so this is the binding's overhead alone")
+    if config.getoption("--gpu"):
+        terminalreporter.section(f"on {cuda.Device(0).name}")
+    else:
+        terminalreporter.section("[null]: the vendor call returns at once, so this is the binding's overhead alone")
     for comparison in comparisons:
         terminalreporter.write("\n".join(comparison.lines()) + "\n\n")
     if config.getoption("--chart"):
