@@ -19,8 +19,11 @@ def download_wheels(target: Path, python: str, machine: str) -> None:
     tags = [f"manylinux2014_{machine}", *(f"manylinux_2_{minor}_{machine}" for minor in _GLIBC_MINORS)]
     command = [sys.executable, "-m", "pip", "download", "--quiet", "--only-binary=:all:", f"--dest={target}"]
     command += [f"--python-version={python}", *(f"--platform={tag}" for tag in tags)]
-    subprocess.run([*command, "-r", tree.ROOT / "requirements/hardware.txt"], check=True)
-    for wheel in target.glob("numpy-*"):  # the machine's torch was built for its own
+    done = subprocess.run([*command, "-r", tree.ROOT / "requirements/hardware.txt"], capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"pip could not download the wheels:\n{done.stderr}")
+    # The machine's torch needs the machine's NumPy, and hf_xet serves only to download.
+    for wheel in (*target.glob("numpy-*"), *target.glob("hf_xet-*")):
         wheel.unlink()
 
 
