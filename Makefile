@@ -3,17 +3,23 @@ PYTHON ?= python3
 VENV ?= .venv
 RUN = $(VENV)/bin/python
 
-.PHONY: demo test test-vendor bench hardware hardware-pack soak lint build clean
-.PRECIOUS: $(VENV)/has-%
+.PHONY: demo demo-torch test test-vendor test-torch test-cuda12 bench hardware hardware-pack soak lint build clean
+.PRECIOUS: $(VENV)/has-% $(VENV)-%/ready
 
 demo: build $(VENV)/has-demo
 	@$(RUN) examples/nearest_words.py $(ARGS)
 
+demo-torch: build $(VENV)-torch/ready
+	@$(VENV)-torch/bin/python examples/nearest_words.py --torch $(ARGS)
+
 test: build $(VENV)/has-test $(VENV)/has-reference
-	$(RUN) -m pytest -m "not vendor" $(ARGS)
+	$(RUN) -m pytest -m "not vendor and not cuda12" $(ARGS)
 
 test-vendor: build $(VENV)/has-test $(VENV)/has-vendor
 	$(RUN) -m pytest -m vendor $(ARGS)
+
+test-torch test-cuda12: test-%: build $(VENV)-%/ready
+	$(VENV)-$*/bin/python -m pytest -m $* $(ARGS)
 
 bench: build $(VENV)/has-bench
 	$(RUN) -m pytest benches $(ARGS)
@@ -50,6 +56,13 @@ $(VENV)/has-%: requirements/%.txt | $(RUN)
 	@$(RUN) -m pip install --quiet --disable-pip-version-check -r $< >&2
 	@touch $@
 
+# These pin NVIDIA's wheels in their own ways, so each has an environment. It is the same Python, and the same build.
+$(VENV)-%/ready: requirements/%.txt requirements/test.txt | $(RUN)
+	@$(RUN) -m venv $(@D)
+	@echo "$(CURDIR)" > "$$($(@D)/bin/python -c 'import site; print(site.getsitepackages()[0])')/accelrt.pth"
+	@$(@D)/bin/python -m pip install --quiet --disable-pip-version-check -r $< >&2
+	@touch $@
+
 clean:
-	rm -rf build $(VENV) accelrt/testing/lib
+	rm -rf build $(VENV) $(VENV)-torch $(VENV)-cuda12 accelrt/testing/lib
 	find accelrt \( -name '*.so' -o -name '*.pxi' -o -name _tables.py \) -delete

@@ -26,13 +26,15 @@ DIRECTIVES = {
     "freethreading_compatible": True,
 }
 
-# The simulator's folders, and the SONAME under which other clients find each library.
+# The simulator's folders, and each library's SONAME. One that has the vendor's is what other clients then find.
+# cuBLAS, cuDNN and the runtime must not: torch links to far more of the real ones than is simulated.
 SIMULATED = {
     "core": "libaccelrt_sim.so",
     "cuda": "libcuda.so.1",
+    "cudart": "libaccelrt_sim_cudart.so",
     "cufile": "libcufile.so.0",
-    "cublas": "libcublas.so.13",
-    "cudnn": "libcudnn.so.9",
+    "cublas": "libaccelrt_sim_cublas.so",
+    "cudnn": "libaccelrt_sim_cudnn.so",
     "nrt": "libnrt.so.1",
 }
 

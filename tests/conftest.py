@@ -17,22 +17,36 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+LARGE_PACKAGES = ("vendor", "torch", "cuda12")  # the markers of the tests that need an environment of their own
+WITHOUT_TORCH = pytest.StashKey[str]()
+
 
 def pytest_addoption(parser):
     parser.addoption("--hardware", action="store_true", help="run on real devices, and not on the simulator")
-    parser.addoption("--vendor", action="store_true", help="fail, and do not skip, a vendor test that lacks something")
+    parser.addoption("--vendor", action="store_true", help="fail, and do not skip, a test that lacks a large package")
 
 
 def pytest_configure(config):
     support.on_hardware = config.getoption("--hardware")
     if not support.on_hardware:
-        testing.start()
+        try:
+            testing.start(torch=True)
+        except accelrt.Error as error:
+            config.stash[WITHOUT_TORCH] = str(error)
+            testing.start()
     elif cuda.state() is not cuda.State.LOADED and not neuron.core_count():
         raise pytest.UsageError("--hardware needs a GPU or a Neuron device, and there is neither")
 
 
+def pytest_itemcollected(item):
+    if "torch" in item.fixturenames and not item.get_closest_marker("vendor"):
+        item.add_marker("torch")
+
+
 def pytest_runtest_setup(item):
     gc.freeze()  # the leak check after each test then looks only at what the test made
+    if item.get_closest_marker("torch") and WITHOUT_TORCH in item.config.stash:
+        pytest.skip(f"needs `make test-torch`: {item.config.stash[WITHOUT_TORCH]}")
     if not support.on_hardware:
         return
     if item.get_closest_marker("simulator") or "simulator" in item.fixturenames:
@@ -47,7 +61,7 @@ def pytest_runtest_setup(item):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    if report.skipped and item.config.getoption("--vendor") and item.get_closest_marker("vendor"):
+    if report.skipped and item.config.getoption("--vendor") and any(map(item.get_closest_marker, LARGE_PACKAGES)):
         report.outcome, report.longrepr = "failed", f"skipped under --vendor: {report.longrepr}"
     return report
 
@@ -112,8 +126,22 @@ def second_device():
 
 
 @pytest.fixture
-def torch():
-    return pytest.importorskip("torch")
+def torch(request):
+    """Real torch with CUDA, on the GPU or on the simulator, where its kernels do not run: see test_torch.py.
+
+    A test that asks for it gets the marker `torch`, and runs in `make test-torch`. For a test with the marker `vendor`
+    it is any build, as a reference on the CPU.
+    """
+    torch = pytest.importorskip("torch")
+    if not request.node.get_closest_marker("torch"):
+        yield torch
+        return
+    if not torch.cuda.is_available():
+        pytest.skip("needs torch with CUDA")
+    yield torch
+    torch.cuda.set_stream(torch.cuda.default_stream(0))
+    for device in range(torch.cuda.device_count()):
+        torch.cuda.synchronize(device)
 
 
 @pytest.fixture

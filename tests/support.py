@@ -37,9 +37,13 @@ def run(command, *, env=None, timeout=120, status=0, **options):
     return done
 
 
-def run_python(code, *arguments, devices=True, **options):
-    """Run code that may crash or hang. With `devices` it has the hardware, or else the simulator as `simulator`."""
-    start = "simulator = testing.start()\n" if devices and not on_hardware else ""
+def run_python(code, *arguments, devices=True, torch=False, **options):
+    """Run code that may crash or hang. With `devices` it has the hardware, or else the simulator as `simulator`.
+
+    With `torch` it has torch too, with CUDA. Such a test needs the marker `torch`.
+    """
+    start = f"simulator = testing.start(torch={torch})\n" if devices and not on_hardware else ""
+    start += "import torch\n" if torch else ""
     return run([sys.executable, "-c", PRELUDE + start + textwrap.dedent(code), *arguments], **options)
 
 

@@ -1,5 +1,6 @@
 """Put the simulator in place of the vendors' libraries."""
 
+import ctypes
 import os
 from collections.abc import Iterable
 
@@ -10,35 +11,66 @@ from accelrt.testing import _native
 from accelrt.testing._simulator import LIBRARIES, Simulator
 
 _DEVICE_LIMIT = 16
+_GPU_LIBRARIES = {"cuda", "cufile", "cublas", "cudnn"}
+_CUDA_ERROR_NOT_INITIALIZED = 3
 
 _running: Simulator | None = None
 
 
-def _refuse_real(name: str) -> None:
+def _real_library(name: str) -> str | None:
+    """The path of the vendor's own library, if that is what accelrt has or would take."""
     from accelrt._core import dl, search
 
     handle = loader.loaded[name]._handle if name in loader.loaded else search.in_process(name)
-    if handle and not os.path.samefile(path := dl.library_path(handle), _native.path_of(name)):
-        raise Error(f"the simulator cannot start: the {name} library {path} is already loaded in this process")
+    if not handle:
+        return None
+    path = dl.library_path(handle)
+    return None if os.path.exists(path) and os.path.samefile(path, _native.path_of(name)) else path
 
 
-def start(libraries: Iterable[str] = LIBRARIES, *, devices: int | None = None) -> Simulator:
+def _is_unused(name: str, path: str) -> bool:
+    """Whether the library is loaded and nothing more, which is how importing torch leaves it."""
+    try:
+        library = ctypes.CDLL(path, os.RTLD_NOLOAD)
+        if name == "cuda":
+            return bool(library.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == _CUDA_ERROR_NOT_INITIALIZED)
+        return name == "cufile" and library.cuFileUseCount() == 0
+    except (AttributeError, OSError):
+        return False
+
+
+def _refuse_real(names: set[str], torch: bool) -> None:
+    # Whatever is not simulated would find the real driver, and hand it the simulator's pointers.
+    driver_is_shared = torch or ("cuda" in names and not names >= _GPU_LIBRARIES)
+    # cuBLAS and cuDNN can have done nothing without a driver, so real ones are simply replaced.
+    for name in sorted({"cuda", *names} - {"cublas", "cudnn"}):
+        path = _real_library(name)
+        must_stay = name == "cuda" and (driver_is_shared or name in loader.loaded)
+        if path and (must_stay or not _is_unused(name, path)):
+            raise Error(f"the simulator cannot start: the {name} library {path} is already loaded in this process")
+
+
+def start(libraries: Iterable[str] = LIBRARIES, *, devices: int | None = None, torch: bool = False) -> Simulator:
     """Put the simulator in place of those libraries, for the rest of the process. Calling it again is harmless.
 
-    It has two CUDA devices unless the first call says otherwise. It refuses to start once a real driver is loaded.
+    It has two CUDA devices unless the first call says otherwise. It refuses to start once a real driver is in use.
+    With `torch=True`, before `import torch`, torch's CUDA tensors, streams and copies run on it too; its kernels raise.
     """
     global _running
     from accelrt._core import dl
+    from accelrt.testing import _torch
 
     names = [libraries] if isinstance(libraries, str) else list(libraries)
     if unknown := [name for name in names if name not in LIBRARIES]:
         raise ValueError(f"libraries must be among {', '.join(LIBRARIES)}, not {unknown}")
     if devices is not None and not 0 <= devices <= _DEVICE_LIMIT:
         raise ValueError(f"devices must be from 0 to {_DEVICE_LIMIT}, not {devices}")
+    if torch and "cuda" not in names:
+        raise ValueError("libraries must include cuda with torch=True")
     with setup_lock():
-        # cuBLAS and cuDNN can have done nothing without a driver, so real ones are simply replaced.
-        for name in {"cuda", *names} - {"cublas", "cudnn"}:
-            _refuse_real(name)
+        if torch:
+            _torch.check()
+        _refuse_real(set(names), torch)
         if _running is None:
             _running = Simulator(2 if devices is None else devices)
         elif devices not in (None, _running._settings.devices):
@@ -46,4 +78,6 @@ def start(libraries: Iterable[str] = LIBRARIES, *, devices: int | None = None) -
         for name in names:
             if name not in loader.loaded or not loader.loaded[name].simulated:
                 loader.adopt(name, dl.open_library(_native.path_of(name)), [])
+        if torch:
+            _torch.install()
         return _running

@@ -18,6 +18,8 @@ bool sim_holds_gil(void);
 /* guests.c */
 extern __thread bool sim_guest; /* set while the runtime's stand-in calls the driver */
 bool sim_is_guest_code(const void *address);
+void sim_refuse_guest_kernels(const void *caller); /* if that is torch, it does not return: hold no lock */
+#define SIM_NO_KERNELS "accelrt's simulator does not run torch's kernels: compute on the CPU, and copy contiguous tensors"
 
 /* calls.c: counting, failing and holding calls */
 typedef struct sim_site {

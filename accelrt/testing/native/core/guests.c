@@ -1,5 +1,6 @@
 /* torch is a guest. Its calls are checked like any other, but it may hold the GIL, tests do not count or fail its
    calls, and what it keeps is no leak. */
+#include <dlfcn.h>
 #include <link.h>
 
 #include "sim.h"
@@ -26,3 +27,11 @@ static int is_guest_file_at(struct dl_phdr_info *file, size_t size, void *addres
 }
 
 bool sim_is_guest_code(const void *address) { return dl_iterate_phdr(is_guest_file_at, (void *)address); }
+
+/* For calls whose failure torch would throw with no more than a status. This throws in its place, and says why. */
+void sim_refuse_guest_kernels(const void *caller) {
+    if (!sim_is_guest_code(caller)) return;
+    void *cpp = dlopen("libstdc++.so.6", RTLD_LAZY | RTLD_NOLOAD);
+    void (*throw_runtime_error)(const char *) = cpp ? dlsym(cpp, "_ZSt21__throw_runtime_errorPKc") : NULL;
+    if (throw_runtime_error) throw_runtime_error(SIM_NO_KERNELS);
+}

@@ -15,7 +15,9 @@ CUresult cuGetErrorString(CUresult code, const char **text) { return cuGetErrorN
 
 /* Only the current form of each function is here, apart from cuCtxCreate. */
 CUresult cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t flags, int *status) {
-    void *self = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+    Dl_info file;
+    dladdr(cuGetErrorName, &file); /* by its SONAME it might find a real driver that is loaded too */
+    void *self = dlopen(file.dli_fname, RTLD_NOW | RTLD_NOLOAD);
     char versioned[256];
     snprintf(versioned, sizeof versioned, "%s_v%d", name, !strcmp(name, "cuCtxCreate") && version >= 12050 ? 4 : 2);
     *function = dlsym(self, versioned);
@@ -24,11 +26,30 @@ CUresult cuGetProcAddress_v2(const char *name, void **function, int version, uin
     return CUDA_SUCCESS;
 }
 
+CUresult cuStreamGetPriority(CUstream stream, int *priority) {
+    DRIVER_CALL();
+    *priority = 0;
+    return sim_stream_of(stream) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+}
+
+/* It can only count them. */
+CUresult cuGraphGetNodes(CUgraph handle, CUgraphNode *nodes, size_t *count) {
+    DRIVER_CALL();
+    sim_graph *graph = sim_get("graph", handle);
+    if (!graph) return CUDA_ERROR_INVALID_VALUE;
+    if (nodes) return CUDA_ERROR_NOT_SUPPORTED;
+    *count = 0;
+    for (sim_work *work = graph->queue.first; work; work = work->next) ++*count;
+    return CUDA_SUCCESS;
+}
+
+/* The real CUDA runtime needs these private interfaces. With this answer it reports no device, and torch is quiet. */
+CUresult cuGetExportTable(const void **table, const CUuuid *id) { return CUDA_ERROR_NO_DEVICE; }
+
 #define NOT_SIMULATED(name) \
     CUresult name(void) { return CUDA_ERROR_NOT_SUPPORTED; }
 
 NOT_SIMULATED(cuCtxEnablePeerAccess)
-NOT_SIMULATED(cuGetExportTable)
 NOT_SIMULATED(cuIpcCloseMemHandle)
 NOT_SIMULATED(cuIpcGetEventHandle)
 NOT_SIMULATED(cuIpcGetMemHandle)

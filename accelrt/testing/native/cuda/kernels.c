@@ -47,6 +47,7 @@ CUresult cuModuleLoadDataEx(CUmodule *handle, const void *image, unsigned int co
 }
 
 CUresult cuModuleLoadData(CUmodule *handle, const void *image) {
+    sim_refuse_guest_kernels(__builtin_return_address(0)); /* torch compiles some of its own with NVRTC */
     return cuModuleLoadDataEx(handle, image, 0, NULL, NULL);
 }
 
