@@ -129,7 +129,7 @@ def _stored(values: NDArray[Any], dtype: str) -> NDArray[Any]:
     """NumPy has no bfloat16 of its own, so that is kept as the upper halves of float32s."""
     if dtype != "bfloat16":
         return values.astype(dtype)
-    return (values.astype("float32").view("uint32") >> 16).astype("uint16")
+    return np.asarray(values.astype("float32").view("uint32") >> 16, "uint16")
 
 
 def _widened(stored: NDArray[Any]) -> NDArray[Any]:
