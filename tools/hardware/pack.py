@@ -15,13 +15,13 @@ LIMIT = 64 << 20
 _GLIBC_MINORS = range(17, 29)  # pip matches each tag exactly
 
 
-def download_wheels(target: Path, python: str, machine: str) -> None:
+def download_wheels(target: Path, python: str, machine: str, requirements: str, *flags: str) -> None:
     tags = [f"manylinux2014_{machine}", *(f"manylinux_2_{minor}_{machine}" for minor in _GLIBC_MINORS)]
-    command = [sys.executable, "-m", "pip", "download", "--quiet", "--only-binary=:all:", f"--dest={target}"]
+    command = [sys.executable, "-m", "pip", "download", "--only-binary=:all:", f"--dest={target}", *flags]
     command += [f"--python-version={python}", *(f"--platform={tag}" for tag in tags)]
-    done = subprocess.run([*command, "-r", tree.ROOT / "requirements/hardware.txt"], capture_output=True, text=True)
+    done = subprocess.run([*command, "-r", tree.ROOT / "requirements" / requirements], capture_output=True, text=True)
     if done.returncode:
-        sys.exit(f"pip could not download the wheels:\n{done.stderr}")
+        sys.exit(f"pip could not download the wheels of {requirements}:\n{done.stderr}")
     # The machine's torch needs the machine's NumPy, and hf_xet serves only to download.
     for wheel in (*target.glob("numpy-*"), *target.glob("hf_xet-*")):
         wheel.unlink()
@@ -45,11 +45,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="make hardware-pack", description=__doc__)
     parser.add_argument("--python", default="3.12", help="the other machine's Python (default %(default)s)")
     parser.add_argument("--machine", default=platform.machine(), help="its processor (default %(default)s)")
+    parser.add_argument("--kvikio", action="store_true", help="bring KvikIO as a peer; it needs CUDA 13 there")
     parser.add_argument("--pack", type=Path, default=tree.PACK, help="the folder to make (default .hardware)")
     options = parser.parse_args()
     with TemporaryDirectory() as scratch:
         staged = Path(scratch, "pack")
-        download_wheels(staged / "wheels", options.python, options.machine)
+        download_wheels(staged / "wheels", options.python, options.machine, "hardware.txt")
+        if options.kvikio:
+            download_wheels(staged / "wheels", options.python, options.machine, "hardware-kvikio.txt", "--no-deps")
         models.pack(staged / "models")
         manifest = {"python": options.python, "machine": options.machine, "commit": tree.commit()}
         (staged / "manifest.json").write_text(json.dumps(manifest))

@@ -64,7 +64,6 @@ class Workspace:
         return os.environ | {
             "PYTHONPATH": os.pathsep.join(str(path) for path in paths if path),
             "PYTHONUNBUFFERED": "1",
-            "PYTHONFAULTHANDLER": "1",
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
             "HF_HUB_CACHE": str(self.hub),
             "HF_HUB_OFFLINE": "1",
@@ -92,7 +91,7 @@ class Workspace:
             return Ending(status, output.read().decode(errors="replace"))
 
     def python(self, *arguments: object, deadline: float) -> Ending:
-        return self.run(sys.executable, *arguments, deadline=deadline)
+        return self.run(sys.executable, "-X", "faulthandler", *arguments, deadline=deadline)
 
     def has_time(self, deadline: float) -> bool:
         return time.monotonic() < deadline and not self.interrupted.is_set()
