@@ -1,4 +1,4 @@
-"""DLPack producers made field by field, independently of accelrt's own declarations."""
+"""DLPack producers made field by field, for the descriptions that no real library would give."""
 
 import ctypes
 from ctypes import POINTER, Structure, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64, c_void_p, py_object
@@ -49,7 +49,7 @@ def _export(producer, out):
 
 @ctypes.CFUNCTYPE(ctypes.c_int, c_int32, c_int32, POINTER(c_void_p))
 def _current_stream(device_type, device_id, out):
-    out[0] = Exchanged.current_stream
+    out[0] = None
     return 0
 
 
@@ -60,9 +60,8 @@ _TABLE = (c_uint64 * 7)(
 
 
 class Exchanged(Producer):
-    """Like a torch tensor: it has the C exchange API, and its library has a current stream."""
+    """It has the C exchange API."""
 
-    current_stream = None
     __dlpack_c_exchange_api__ = capsule(ctypes.addressof(_TABLE), b"dlpack_exchange_api")
 
     def __dlpack__(self, **options):

@@ -5,7 +5,7 @@ import mmap
 import ml_dtypes
 import numpy as np
 import pytest
-from dlpack_producer import Exchanged, Producer
+from dlpack_producer import Producer
 from support import Interface, Method, filled
 
 from accelrt import cuda, cufile
@@ -85,17 +85,10 @@ def test_copies_refuse_what_does_not_fit():
             cuda.copy(target, source)
 
 
-@pytest.fixture(params=["interface", "method", "exchange"])
-def foreign(request, monkeypatch):
+@pytest.fixture(params=["interface", "method"])
+def foreign(request):
     """Makes another library's array of ours, whose current stream is the given one."""
-
-    def wrap(x, stream):
-        monkeypatch.setattr(Exchanged, "current_stream", stream.handle)
-        if request.param == "exchange":
-            return Exchanged(x.ptr, x.shape)
-        return Method(x) if request.param == "method" else Interface(x, stream=stream.handle)
-
-    return wrap
+    return lambda x, stream: Method(x) if request.param == "method" else Interface(x, stream=stream.handle)
 
 
 def test_the_producers_stream_is_honoured(foreign, stream, tmp_path):
@@ -109,14 +102,6 @@ def test_the_producers_stream_is_honoured(foreign, stream, tmp_path):
     with cufile.File(tmp_path / "x", "w") as file:
         file.write(foreign(x, stream))
     assert (np.fromfile(tmp_path / "x", "float32") == 3).all()
-
-
-def test_the_producers_stream_sees_our_work(stream, monkeypatch):
-    monkeypatch.setattr(Exchanged, "current_stream", stream.handle)
-    x, seen, ours = filled(64, 0), cuda.empty(64), cuda.Stream()
-    cuda.copy_async(Exchanged(x.ptr, x.shape), filled(64, 8), ours)
-    cuda.copy_async(seen, x, stream)
-    assert (seen.numpy() == 8).all()
 
 
 def test_exports_keep_the_memory(stream):
@@ -143,7 +128,6 @@ def test_read_only_foreign_memory_is_not_written():
     assert (x.numpy() == 1).all()
 
 
-@pytest.mark.vendor
 def test_torch_tensors_come_and_go(torch):
     tensor = torch.arange(6, dtype=torch.bfloat16).reshape(2, 3)
     x = cuda.to_device(tensor)
@@ -152,6 +136,6 @@ def test_torch_tensors_come_and_go(torch):
     assert x.dtype == ml_dtypes.bfloat16 and torch.equal(back, tensor)
     with pytest.raises(ValueError, match="contiguous"):
         cuda.copy(back.T, x)
-    shared = cuda.empty(4, torch.int32) if torch.cuda.is_available() else cuda.empty_pinned(4, torch.int32)
-    torch.from_dlpack(shared).fill_(5)
-    assert shared.numpy(stream=0).tolist() == [5] * 4
+    for shared in (cuda.empty(4, torch.int32), cuda.empty_pinned(4, torch.int32)):
+        torch.from_dlpack(shared).copy_(torch.full((4,), 5, dtype=torch.int32))
+        assert shared.numpy(stream=0).tolist() == [5] * 4

@@ -23,22 +23,28 @@ def test_those_that_check_themselves(name):
     assert re.search("Running on|SIMULATOR", first) and re.search("match NumPy|intact", last)
 
 
-def test_the_demo_on_a_local_folder(tmp_path, random):
+@pytest.mark.parametrize("flags", [[], pytest.param(["--torch"], marks=pytest.mark.torch)], ids=["accelrt", "torch"])
+def test_the_demo_on_a_local_folder(tmp_path, random, flags):
     table = random.standard_normal((9000, 8), "float32")
     table[8999] = 3 * table[5]
     save_file(
         {"a": np.zeros(3, "uint8"), "bert.embeddings.word_embeddings.weight": table}, tmp_path / "model.safetensors"
     )
     (tmp_path / "vocab.txt").write_text("".join(f"w{row}\n" for row in range(9000)), "utf-8-sig", newline="\r\n")
-    output = example("nearest_words", "--model", tmp_path, "W5", "w0").stdout
+    output = example("nearest_words", "--model", tmp_path, "W5", "w0", *flags).stdout
     assert "w5: w8999 1.00" in output and float(re.search(r"from NumPy: (\S+)", output)[1]) < 1e-5
     assert "vocabulary: queen" in example("nearest_words", "--model", tmp_path, "queen", status=1).stderr
 
 
-@pytest.mark.vendor
-def test_the_demo_on_the_real_model():
+@pytest.mark.parametrize(
+    "flags",
+    [pytest.param([], marks=pytest.mark.vendor), pytest.param(["--torch"], marks=pytest.mark.torch)],
+    ids=["accelrt", "torch"],
+)
+def test_the_demo_on_the_real_model(flags):
     pytest.importorskip("huggingface_hub")
-    output = example("nearest_words").stdout
+    output = example("nearest_words", *flags).stdout
+    assert ("those of torch" in output) == bool(flags)
     assert re.search("king: kings .*queen", output) and "30522 x 384" in output and "Route: " in output
 
 
@@ -64,12 +70,15 @@ def test_kernel_graph():
     assert "match NumPy" in example("kernel_graph").stdout
 
 
-@pytest.mark.vendor
 def test_torch_stream(torch):
+    assert re.search("On cuda:0, .* the file has the new ones", example("torch_stream").stdout)
+
+
+@pytest.mark.vendor
+def test_torch_stream_with_any_build(torch):
     assert "the file has the new ones" in example("torch_stream").stdout
 
 
-@pytest.mark.vendor
 def test_workers_under_torchrun_divide_a_checkpoint(torch, tmp_path):
     save_file({f"t{size}": np.zeros(size, "uint8") for size in (50, 30, 20, 4)}, tmp_path / "model.safetensors")
     torchrun = [

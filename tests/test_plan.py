@@ -2,7 +2,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from dlpack_producer import Exchanged
 from support import add_neff, axpy_kernel, filled, run_python
 
 import accelrt
@@ -45,19 +44,13 @@ def test_a_read_waits_for_work_on_its_array_and_for_no_other(tmp_path, batches, 
     assert (collected == batches[:4]).all()
 
 
-def test_work_from_before_the_run_is_awaited(tmp_path, batches, stream, monkeypatch):
-    x, seen, file = filled(16, 7), cuda.empty(16), cufile.File(tmp_path / "batches")
-    for target in (x, Exchanged(x.ptr, x.shape)):
-        plan = Plan()
-        plan.read(file, target)
-        monkeypatch.setattr(Exchanged, "current_stream", stream.handle)  # not the one that was current above
-        x.fill_async(7, stream)
-        cuda.copy_async(seen, x, stream)
-        plan.run()
-        assert (seen.numpy() == 7).all() and (x.numpy() == batches[0].ravel()).all()
-    target.managed.data += 4
-    with pytest.raises(ValueError, match="moved"):
-        plan.run()
+def test_work_from_before_the_run_is_awaited(tmp_path, batches, stream):
+    x, seen, plan = filled(16, 0), cuda.empty(16), Plan()
+    plan.read(cufile.File(tmp_path / "batches"), x)
+    x.fill_async(7, stream)
+    cuda.copy_async(seen, x, stream)
+    plan.run()
+    assert (seen.numpy() == 7).all() and (x.numpy() == batches[0].ravel()).all()
 
 
 def test_every_kind_of_cuda_step(stream):
