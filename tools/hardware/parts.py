@@ -11,15 +11,16 @@ import sys
 from argparse import Namespace
 from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
+from importlib.util import find_spec
 
 from tools.hardware import models, tree
 from tools.hardware.report import Outcome, shortened
 from tools.hardware.suite import run_suite
 from tools.hardware.workspace import Ending, Workspace
 
-DEMO = "nearest_words"
+_DEMOS = {"nearest_words": [], "nearest_words_torch": ["--torch"]}
+_NEEDS = {"cupy_arrays": "cupy", "nearest_words_torch": "torch", "resnet18": "matplotlib", "torch_stream": "torch"}
 _PACKAGES = re.compile("numpy|torch|safetensors|cupy.*|cuda-bindings|nvidia-(cublas|cudnn|cufile|cuda-nvrtc).*")
-_LACKS_A_FRAMEWORK = re.compile(r"ModuleNotFoundError: No module named '(torch|cupy|matplotlib|PIL)'")
 # accelrt is not yet built, and a machine with no GPU should not have to wait for that.
 _COUNT_GPUS = """
 import ctypes, sys
@@ -83,34 +84,33 @@ def check(workspace: Workspace, options: Namespace, deadline: float) -> Outcome:
 
 def example_names() -> list[str]:
     """Those for a GPU. `hardware` is their helper."""
-    names = sorted(path.stem for path in tree.ROOT.glob("examples/*.py"))
+    names = sorted({*_DEMOS, *(path.stem for path in tree.ROOT.glob("examples/*.py"))})
     return [name for name in names if name != "hardware" and not name.startswith("neuron")]
 
 
 def examples(workspace: Workspace, options: Namespace, deadline: float) -> Outcome:
-    arguments = {"torchrun_workers": [models.snapshot(workspace.hub, "timm/resnet18.a1_in1k")]}
-
     def run(name: str) -> Ending:
-        return workspace.python(f"examples/{name}.py", *arguments.get(name, ()), deadline=deadline)
+        if name in _DEMOS:
+            return workspace.python("examples/nearest_words.py", *_DEMOS[name], deadline=deadline)
+        arguments = [models.snapshot(workspace.hub, "timm/resnet18.a1_in1k")] if name == "torchrun_workers" else []
+        return workspace.python(f"examples/{name}.py", *arguments, deadline=deadline)
 
-    endings = {DEMO: run(DEMO)} if DEMO in options.examples else {}  # alone, since it reports a speed
-    others = [name for name in options.examples if name != DEMO]
+    skipped = [name for name in options.examples if name in _NEEDS and not find_spec(_NEEDS[name])]
+    chosen = [name for name in options.examples if name not in skipped]
+    endings = {name: run(name) for name in chosen if name in _DEMOS}  # alone, since they report a speed
+    others = [name for name in chosen if name not in _DEMOS]
     with ThreadPoolExecutor(options.jobs) as pool:
         endings |= zip(others, pool.map(run, others), strict=True)
 
-    outcome, skipped = Outcome(), 0
+    outcome = Outcome(details="".join(f"-- {name} was skipped: it needs {_NEEDS[name]}\n" for name in skipped))
     for name, ending in endings.items():
-        if ending.status and (lacking := _LACKS_A_FRAMEWORK.search(ending.output)):
-            skipped += 1
-            outcome.details += f"-- {name} was skipped: it needs {lacking[1]}\n"
-            continue
         outcome.details += f"-- {name}\n{shortened(ending.output)}\n"
         if ending.status != 0:
-            outcome.failures[f"examples/{name}.py {ending}"] = ending.output
+            outcome.failures[f"the example {name} {ending}"] = ending.output
         elif "SIMULATOR" in ending.output and not options.simulator:
-            outcome.failures[f"examples/{name}.py fell back on the simulator"] = ending.output
+            outcome.failures[f"the example {name} fell back on the simulator"] = ending.output
     failed = len(outcome.failures)
-    outcome.summary = f"{len(endings) - failed - skipped} passed, {failed} failed, {skipped} skipped"
+    outcome.summary = f"{len(endings) - failed} passed, {failed} failed, {len(skipped)} skipped"
     return outcome
 
 
