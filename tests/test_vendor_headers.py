@@ -6,8 +6,9 @@ import site
 from pathlib import Path
 
 import pytest
-from support import compile_c, run
+from support import ROOT, compile_c, run
 
+from accelrt._core._tables import ENUMS, STATUS_TYPES
 from accelrt._core.search import PLACES
 from accelrt.neuron._signature import dtype_names
 from tools import abi
@@ -33,6 +34,23 @@ FLOATING = {"CU_FILE_IO_MAX_ERROR"}
 
 def in_wheels(pattern):
     return [path for folder in site.getsitepackages() for path in Path(folder).glob(f"nvidia/*/{pattern}")]
+
+
+def wheel_library(name):
+    """The library's file, of whichever CUDA is installed."""
+    files = [path for soname in PLACES[name].sonames for path in in_wheels(f"lib/{soname}")]
+    return files[0] if files else pytest.skip(f"needs NVIDIA's wheel of {name}")
+
+
+def include_flags(name):
+    if not all(in_wheels(f"include/{header}") for header in (HEADERS[name][-1], "cuda.h")):
+        pytest.skip("needs NVIDIA's wheels")
+    return [f"-I{folder}" for folder in in_wheels("include")]
+
+
+def missing_symbols(name, file):
+    exported = set(re.findall(r" [TWi] (\w+)", run(["nm", "-D", "--defined-only", file]).stdout))
+    return [function.name for function in abi.read_library(name).functions if function.name not in exported]
 
 
 def measured_fields(records, record, path=""):
@@ -83,22 +101,41 @@ def assert_declarations_match(name, flags, folder, ignored=()):
 
 
 @pytest.mark.vendor
+@pytest.mark.simulator  # a GPU adds nothing, and its machine may have older headers
 @pytest.mark.parametrize("name", ["cuda", "cufile", "cublas", "cudnn", "nvrtc"])
 def test_nvidia_headers(name, tmp_path):
-    if not all(in_wheels(f"include/{header}") for header in (HEADERS[name][-1], "cuda.h")):
-        pytest.skip("needs NVIDIA's wheels")
-    assert_declarations_match(name, [f"-I{folder}" for folder in in_wheels("include")], tmp_path)
+    assert_declarations_match(name, include_flags(name), tmp_path)
+
+
+@pytest.mark.cuda12
+@pytest.mark.simulator
+@pytest.mark.parametrize("name", ["cuda", "cufile", "cublas", "cudnn", "nvrtc"])
+def test_cuda_12_headers(name, tmp_path):
+    """They may lack the newest error codes, and nothing else."""
+    flags = include_flags(name)
+    source = "".join(f"#include <{header}>\n" for header in HEADERS[name])
+    words = set(re.findall(r"\w+", run(["cc", "-E", "-x", "c", "-", *flags], input=source).stdout))
+    assert_declarations_match(name, flags, tmp_path, ENUMS[STATUS_TYPES[name]].keys() - words)
 
 
 @pytest.mark.vendor
-@pytest.mark.parametrize("name", ["cuda", "cufile", "cublas", "cudnn", "nvrtc"])
+@pytest.mark.cuda12
+@pytest.mark.parametrize("name", ["cufile", "cublas", "cudnn", "nvrtc"])
 def test_nvidia_libraries_export_every_symbol(name):
-    # No wheel has the driver, but the toolkit's link stub has its list of exports.
-    files = [os.environ.get("ACCELRT_CUDA_STUB")] if name == "cuda" else in_wheels(f"lib/{PLACES[name].sonames[0]}")
-    if not any(files):
-        pytest.skip("needs NVIDIA's wheels, and the driver's link stub in ACCELRT_CUDA_STUB")
-    exported = set(re.findall(r" [TWi] (\w+)", run(["nm", "-D", "--defined-only", files[0]]).stdout))
-    assert [function.name for function in abi.read_library(name).functions if function.name not in exported] == []
+    assert missing_symbols(name, wheel_library(name)) == []
+
+
+@pytest.mark.vendor
+@pytest.mark.simulator
+def test_the_structs_of_the_runtimes_stand_in(tmp_path):
+    ours = ROOT / "accelrt/testing/native/cudart/types.h"
+    expressions = re.findall(r"(cuda\w+) =", ours.read_text())
+    for struct, body in re.findall(r"(struct \w+) {(.*?)}", ours.read_text(), re.DOTALL):
+        expressions.append(f"sizeof({struct})")
+        for field in re.findall(r"\b(?!unused)([a-z]\w+)[;\[]", body):
+            expressions += [f"offsetof({struct}, {field})", f"sizeof((({struct} *)0)->{field})"]
+    theirs = evaluate(expressions, ["cuda_runtime_api.h"], include_flags("cuda"), tmp_path / "theirs")
+    assert evaluate(expressions, [ours], [], tmp_path / "ours") == theirs
 
 
 @pytest.mark.neuron

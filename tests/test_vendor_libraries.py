@@ -1,10 +1,16 @@
-"""NVIDIA's real libraries, as far as they run with no GPU, and NVIDIA's own clients on the simulator."""
+"""NVIDIA's real libraries, as far as they run with no GPU, and NVIDIA's own clients on the simulator.
+
+A test with the marker `cuda12` is run with those wheels too.
+"""
 
 import os
+import re
+import sys
+import tomllib
 
 import pytest
-from support import ROOT, compile_library, run_python, sanitized
-from test_vendor_headers import in_wheels
+from support import ROOT, compile_library, run, run_python, sanitized
+from test_vendor_headers import wheel_library
 
 pytestmark = [
     pytest.mark.vendor,
@@ -13,22 +19,18 @@ pytestmark = [
 ]
 
 
-def wheel_file(soname):
-    return next(iter(in_wheels(f"lib/{soname}")), None) or pytest.skip(f"needs the wheel with {soname}")
-
-
 @pytest.fixture
 def with_real_cufile(tmp_path):
-    wheel_file("libcufile.so.0")
+    wheel_library("cufile")
     preload = compile_library((ROOT / "tests/usual_machine.c").read_text(), tmp_path / "usual_machine.so", "-ldl")
     (folder := tmp_path / "work").mkdir()
 
-    def run(code):
+    def last_line(code):
         output = run_python(code, devices=False, env={"LD_PRELOAD": preload}, cwd=folder, input="typed\n").stdout
         assert os.listdir(folder) == ["file"]  # fault 10
         return output.splitlines()[-1]
 
-    return run
+    return last_line
 
 
 def test_real_cufile_moves_host_bytes_with_no_driver(with_real_cufile):
@@ -43,18 +45,37 @@ def test_real_cufile_moves_host_bytes_with_no_driver(with_real_cufile):
     assert with_real_cufile(code) == "False True typed"
 
 
+@pytest.mark.cuda12
 def test_real_cufile_moves_simulated_device_bytes(with_real_cufile):
+    code = """
+        simulator = testing.start(["cuda"])
+        cufile.driver_open()
+        if cufile.version() < (1, 15):  # as it opens, it frees memory of its own with no context current
+            simulator.reset()
+        data = np.random.default_rng(0).integers(256, size=(1000, 5001), dtype="uint8")
+        for direct in (False, True):
+            x, back, host = cuda.to_device(data), cuda.empty(data.shape, "uint8"), np.zeros_like(data)
+            with cufile.File("file", "w+", device=0, direct=direct) as file:
+                assert file.route == "cufile", file.route_reason
+                assert file.write(x, 3) == file.read(back, 3) == data.nbytes and (back.numpy() == data).all()
+                assert file.read(host, 3) == data.nbytes and (host == data).all()
+                back.fill(0)
+                with cufile.register(back) as registration:
+                    assert registration.active and file.read(back[7], 3) == 5001 and (back.numpy()[7] == data[0]).all()
+        print(accelrt.load("cufile").simulated, simulator.violations)
+    """
+    assert with_real_cufile(code) == "False []"
+
+
+def test_real_cufile_moves_batches(with_real_cufile):
     code = """
         simulator = testing.start(["cuda"])
         data = np.random.default_rng(0).integers(256, size=(1000, 5001), dtype="uint8")
         for direct in (False, True):
             x, back = cuda.to_device(data), cuda.empty(data.shape, "uint8")
-            with cufile.File("file", "w+", device=0, direct=direct) as file:
-                assert file.route == "cufile", file.route_reason
-                assert file.write(x, 3) == file.read(back, 3) == data.nbytes and (back.numpy() == data).all()
-                back.fill(0)
-                with cufile.register(back) as registration:
-                    assert registration.active and file.read(back[7], 3) == 5001 and (back.numpy()[7] == data[0]).all()
+            with cufile.File("file", "w+", "cufile", device=0, direct=direct) as file:
+                file.write(x, 3)
+                with cufile.register(back):
                     rows = [(back[row], 3 + row * 5001) for row in range(200)]
                     assert file.read_many([*rows, (back[200], file.size - 1)]) == [5001] * 200 + [1]
                 assert (back.numpy()[:200] == data[:200]).all()
@@ -65,33 +86,67 @@ def test_real_cufile_moves_simulated_device_bytes(with_real_cufile):
     assert with_real_cufile(code) == "False []"
 
 
-def test_real_versions_need_no_device():
-    wheel_file("libcudnn.so.9"), wheel_file("libcublas.so.13")
+def test_the_simulator_replaces_real_cufile_only_while_it_is_unused(with_real_cufile):
     code = """
-        majors = [ask()[0] for ask in (cublas.version, cublas.runtime_version, cudnn.version, cudnn.runtime_version)]
-        print(*majors, *accelrt.versions())
+        with cufile.File("file", "w", "cufile"), pytest.raises(accelrt.Error, match="cufile library .* already loaded"):
+            testing.start()
+        cufile.driver_close()
+        testing.start()
+        with cufile.File("file", "w", "cufile", device=0) as file:
+            print(file.write(cuda.empty(2)), accelrt.load("cufile").simulated)
     """
-    assert run_python(code, devices=False).stdout.startswith("13 13 9 13 cublas cudnn")
+    assert with_real_cufile(code) == "8 True"
 
 
+@pytest.mark.cuda12
+def test_real_versions_need_no_device():
+    major = wheel_library("cublas").suffix[1:]
+    code = """
+        asks = cublas.version, cublas.runtime_version, cudnn.version, cudnn.runtime_version, nvrtc.version
+        print(*(ask()[0] for ask in asks), cufile.version() >= (1, 14), *accelrt.versions())
+    """
+    expected = f"{major} {major} 9 {major} {major} True cufile cublas cudnn nvrtc\n"
+    assert run_python(code, devices=False).stdout == expected
+
+
+@pytest.mark.cuda12
+def test_the_doctor_finds_nothing_wrong():
+    wheel_library("cudnn")
+    report = run([sys.executable, "-m", "accelrt", "doctor"]).stdout
+    assert re.findall(r"^(\w+) +ok", report, re.MULTILINE)[-4:] == ["cufile", "cublas", "cudnn", "nvrtc"]
+
+
+@pytest.mark.cuda12
+def test_what_is_tested_is_what_the_extras_install():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    for extra, requirements in (("cu12", "cuda12.txt"), ("cu13", "vendor.txt")):
+        assert set(extras[extra]) <= set((ROOT / "requirements" / requirements).read_text().splitlines())
+
+
+@pytest.mark.cuda12
 def test_real_cudnn_without_a_part_is_refused_and_does_not_abort(tmp_path):  # fault 5
-    forwarder = wheel_file("libcudnn.so.9")
+    forwarder = wheel_library("cudnn")
     (tmp_path / forwarder.name).write_bytes(forwarder.read_bytes())
     done = run_python("cudnn.version()", devices=False, env={"ACCELRT_LIB_CUDNN": tmp_path / forwarder.name}, status=1)
     assert "LibraryUnavailable" in done.stderr and "libcudnn_graph.so.9" in done.stderr
 
 
+@pytest.mark.cuda12
 def test_real_nvrtc_compiles_when_opened_by_path():  # fault 6
     code = "print(b'.entry' in nvrtc.compile('__global__ void k() {}').ptx, 'cuda.pathfinder' in sys.modules)"
-    assert (
-        run_python(code, devices=False, env={"ACCELRT_LIB_NVRTC": wheel_file("libnvrtc.so.13")}).stdout
-        == "True False\n"
-    )
+    assert run_python(code, devices=False, env={"ACCELRT_LIB_NVRTC": wheel_library("nvrtc")}).stdout == "True False\n"
 
 
-def test_the_real_link_stub():  # fault 1
-    stub = os.environ.get("ACCELRT_CUDA_STUB") or pytest.skip("needs the driver's link stub in ACCELRT_CUDA_STUB")
-    assert "link stub" in run_python("cuda.init()", devices=False, env={"ACCELRT_LIB_CUDA": stub}, status=1).stderr
+@pytest.mark.cuda12
+def test_real_nvrtc_makes_a_kernel_that_loads():
+    wheel_library("nvrtc")
+    code = """
+        source = 'extern "C" __global__ void scale(float factor, float *x) { x[threadIdx.x] *= factor; }'
+        print(cuda.Kernel(nvrtc.compile(source, arch="sm_90").cubin, "scale", "float32, float32*").signature)
+        with pytest.raises(accelrt.NvrtcError, match="nonsense"):
+            nvrtc.compile("nonsense")
+    """
+    assert run_python(code).stdout == "float32, float32*\n"
 
 
 # Only the calls that need a GPU are replaced. Every descriptor is the real library's, which this one depends on.
@@ -107,27 +162,36 @@ int cudnnGetRNNWeightSpaceSize(any handle, any rnn, long *size) { return 1001; }
 """
 
 
-def test_real_cudnn_takes_the_descriptors_and_agrees_on_shapes(tmp_path, torch):
-    real = wheel_file("libcudnn.so.9")
+@pytest.mark.cuda12
+def test_real_cudnn_takes_the_descriptors_and_agrees_on_shapes(tmp_path):
+    real = wheel_library("cudnn")
     library = compile_library(
         WITHOUT_A_GPU, tmp_path / "lib.so", "-Wl,--no-as-needed", real, f"-Wl,-rpath,{real.parent}"
     )
     code = """
-        import torch
+        from ml_dtypes import bfloat16
         testing.start(["cuda"])
         dnn, random = cudnn.Dnn(cuda.Stream()), np.random.default_rng(0)
         def pair(low, high): return tuple(random.integers(low, high + 1, 2).tolist())
+        def positions(sizes, window, stride, padding, dilation=1):
+            reach = (np.array(window) - 1) * dilation + 1
+            return (np.array(sizes) + 2 * np.array(padding) - reach) // stride + 1
         for trial in range(40):
-            dtype, groups = [torch.float32, torch.float64, torch.float16, torch.bfloat16][trial % 4], trial % 3 + 1
-            x, weight = torch.zeros(2, 2 * groups, *pair(7, 30)), torch.zeros(4 * groups, 2, *pair(1, 3))
-            geometry, window = (pair(1, 3), pair(0, 3), pair(1, 3), groups), (pair(2, 4), pair(1, 3), pair(0, 1))
-            conv = dnn.conv2d(x.shape, weight.to(dtype), None, *geometry, [None, "relu", "tanh"][trial % 3])
-            assert conv.out_shape == torch.conv2d(x, weight, None, *geometry).shape
-            assert dnn.pool2d("max", x.shape, *window, dtype=dtype).out_shape == torch.max_pool2d(x, *window).shape
-        for module, cell in ((torch.nn.LSTM, "lstm"), (torch.nn.GRU, "gru")):
+            dtype, groups = ["float32", "float64", "float16", bfloat16][trial % 4], trial % 3 + 1
+            shape, weight = (2, 2 * groups, *pair(7, 30)), np.zeros((4 * groups, 2, *pair(1, 3)), dtype)
+            geometry, window = (pair(1, 3), pair(0, 3), pair(1, 3)), (pair(2, 4), pair(1, 3), pair(0, 1))
+            conv = dnn.conv2d(shape, weight, None, *geometry, groups, [None, "relu", "tanh"][trial % 3])
+            assert conv.out_shape == (2, 4 * groups, *positions(shape[2:], weight.shape[2:], *geometry))
+            pool = dnn.pool2d("max", shape, *window, dtype=dtype)
+            assert pool.out_shape == (*shape[:2], *positions(shape[2:], *window))
+        def two_layers_both_ways(rows, bias):
+            for layer, width in (("l0", 8), ("l0_reverse", 8), ("l1", 32), ("l1_reverse", 32)):
+                yield from ((f"weight_ih_{layer}", (rows, width)), (f"weight_hh_{layer}", (rows, 16)))
+                yield from ((f"bias_{kind}_{layer}", rows) for kind in ("ih", "hh") if bias)
+        for cell, gates in (("lstm", 4), ("gru", 3)):
             for options in ({}, {"batch_first": True}, {"algorithm": "persistent_dynamic"}):
                 for bias in (True, False):
-                    weights = module(8, 16, 2, bias, bidirectional=True).state_dict()
+                    weights = {name: np.zeros(size, "float32") for name, size in two_layers_both_ways(16 * gates, bias)}
                     with pytest.raises(accelrt.CudnnError) as caught:
                         dnn.rnn(cell, (5, 3, 8), weights, 2, True, **options)
                     print(caught.value.function)

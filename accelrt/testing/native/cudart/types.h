@@ -10,7 +10,7 @@ struct cudaPointerAttributes {
     int device;
     void *devicePointer;
     void *hostPointer;
-    long reserved[8];
+    long unused[8];
 };
 
 struct cudaDeviceProp {
