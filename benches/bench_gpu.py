@@ -176,9 +176,16 @@ def checkpoint(tmp_path: Path) -> Iterator[Path]:
 
 def race_once(compare: Any, title: str, steps: dict[str, Step], stream: cuda.Stream) -> Any:
     """Each step starts with no cached device memory, and what it returns is freed after the clock stops."""
-    before = torch.cuda.empty_cache if torch else None
-    timers = {name: timed(lambda step=step: (step(), finish(stream)), before=before) for name, step in steps.items()}
-    return compare(title, timers, "ms", 5)
+
+    def once(step: Step) -> Any:
+        def run() -> object:
+            result = step()
+            finish(stream)
+            return result
+
+        return timed(run, before=torch.cuda.empty_cache if torch else None)
+
+    return compare(title, {name: once(step) for name, step in steps.items()}, "ms", 5)
 
 
 @pytest.mark.parametrize("backend", ["posix", "cufile"])

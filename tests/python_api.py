@@ -161,7 +161,7 @@ def environment_facts() -> Iterator[str]:
 
 def flag_facts(parser: argparse.ArgumentParser, command: str = "accelrt") -> Iterator[str]:
     yield f"`{command}` is a command"
-    required, positional = [], []
+    required, position = [], 0
     for action in parser._actions:
         if isinstance(action, argparse._SubParsersAction):
             for name, child in action.choices.items():
@@ -171,8 +171,8 @@ def flag_facts(parser: argparse.ArgumentParser, command: str = "accelrt") -> Ite
         yield from (f"`{command}` {flag} {value}" for flag in action.option_strings)
         yield from (f"`{command}` {action.dest} can be {choice}" for choice in action.choices or ())
         if not action.option_strings:
-            yield f"`{command}` argument {len(positional)} is {action.metavar or action.dest}"
-            positional.append(action)
+            yield f"`{command}` argument {position} is {action.metavar or action.dest}"
+            position += 1
         if action.required:
             required.append(action.option_strings[0] if action.option_strings else str(action.metavar))
     yield f"`{command}` requires {', '.join(required) or 'nothing'}"

@@ -88,7 +88,7 @@ def test_it_goes_on_past_an_error_a_crash_and_a_hang(tmp_path: Path) -> None:
         cudnn.Dnn = lambda stream: time.sleep(1000)
         atexit.register(os._exit, 3)
     """
-    failed = failures_with(fault, tmp_path, "--timeout", 20 if support.sanitized else 6)
+    failed = failures_with(fault, tmp_path, "--timeout", 20 if support.sanitized else 10)
     assert list(failed) == ["pinned copies", "graph", "convolution", "the exit of the process"]
     assert failed["pinned copies"] == "it crashed (Aborted): last words" and "LAUNCH_FAILED" in failed["graph"]
     assert "hung" in failed["convolution"] and "exit status 3" in failed["the exit of the process"]

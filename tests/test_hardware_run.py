@@ -36,9 +36,9 @@ def workspace(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Workspace:
     return Workspace(tmp_path / "workspace")
 
 
-def run_tests(workspace: Workspace, source: str, jobs: int = 1, seconds_each: int = 3, seconds: int = 100) -> Outcome:
+def run_tests(workspace: Workspace, source: str, jobs: int = 1) -> Outcome:
     (workspace.tree / "test_it.py").write_text(source)
-    return run_suite(workspace, [], jobs=jobs, seconds_each=seconds_each, deadline=time.monotonic() + seconds)
+    return run_suite(workspace, [], jobs=jobs, seconds_each=3, deadline=time.monotonic() + 100)
 
 
 @pytest.mark.parametrize("jobs", [1, 2])
@@ -58,9 +58,14 @@ def test_it_goes_on_past_a_crash_a_hang_and_a_failure(workspace: Workspace, tmp_
     assert not report.passed
 
 
-def test_the_time_limit_names_what_was_not_run(workspace: Workspace) -> None:
-    source = "import time\ndef test_slow(): time.sleep(1000)\ndef test_next(): pass"
-    failures = run_tests(workspace, source, seconds_each=1000, seconds=5).failures
+def test_a_command_is_stopped_at_its_deadline(workspace: Workspace) -> None:
+    assert workspace.run("sleep", 1000, deadline=time.monotonic() + 0.1).status is None
+
+
+def test_a_run_that_is_stopped_names_what_was_not_run(workspace: Workspace, monkeypatch: pytest.MonkeyPatch) -> None:
+    source = "import os, time\ndef test_slow(): os.mkdir('begun'); time.sleep(1000)\ndef test_next(): pass"
+    monkeypatch.setattr(workspace, "has_time", lambda deadline: not (workspace.tree / "begun").exists())
+    failures = run_tests(workspace, source).failures
     assert "was stopped" in failures["test_it.py::test_slow"]
     assert failures["1 tests were not run"] == "test_it.py::test_next"
 
