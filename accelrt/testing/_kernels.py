@@ -9,6 +9,7 @@ from typing import Any
 from accelrt.cuda._signature import Parameter, parse
 from accelrt.testing import _native
 
+_LAUNCH_FAILED = 719
 _VALUE_BYTES = 16
 _SIZED_ATTRIBUTE = 4
 _PARAMETER_INFO = 0x17
@@ -58,6 +59,7 @@ def _argument(parameter: Parameter, address: int) -> Any:
         raise ValueError(f"a kernel was given {pointer:#x}, which is not live device memory")
     array = _native.array_at(host, nbytes, parameter.dtype or "uint8")
     array.flags.writeable = not parameter.const
+    _native.core().sim_lend(pointer, array.itemsize, not parameter.const)
     return array
 
 
@@ -87,11 +89,14 @@ class Kernels:
     def run(self, name: bytes, dimensions: Any, values: int) -> int:
         try:
             if name.decode() not in self.functions:
-                raise LookupError(f"no host function stands for {name.decode()}: see Simulator.register_kernel")
+                raise _native.MissingStandIn(
+                    f"no host function stands for {name.decode()}: see Simulator.register_kernel"
+                )
             parameters, function = self.functions[name.decode()]
             arguments = [_argument(each, values + index * _VALUE_BYTES) for index, each in enumerate(parameters)]
             function(tuple(dimensions[:3]), tuple(dimensions[3:6]), *arguments)
         except BaseException as error:
             self.errors.append(error.with_traceback(None))  # its frames hold arrays that are about to be freed
-            return 1
+            _native.give_reason(_LAUNCH_FAILED, error)
+            return _LAUNCH_FAILED
         return 0

@@ -53,7 +53,7 @@ class Models:
     def run(self, key: int, buffers: Any) -> int:
         try:
             if key not in self.functions:
-                raise LookupError("no host function stands for this NEFF: see Simulator.register_model")
+                raise _native.MissingStandIn("no host function stands for this NEFF: see Simulator.register_model")
             signature = self.signatures[key]
             arrays = [
                 _native.array_at(buffers[index], info.nbytes, info.dtype_name).reshape(info.shape)
@@ -65,5 +65,6 @@ class Models:
                 output[...] = results[name]
         except BaseException as error:
             self.errors.append(error.with_traceback(None))  # its frames hold arrays that may be freed
+            _native.give_reason(_COMPLETED_WITH_ERROR, error)
             return _COMPLETED_WITH_ERROR
         return _COMPLETED_WITH_NAN if any((output != output).any() for output in outputs) else 0

@@ -14,6 +14,11 @@ RunKernel = CFUNCTYPE(c_int, c_char_p, POINTER(c_uint), c_void_p)
 DescribeModel = CFUNCTYPE(c_long, c_void_p, c_void_p, c_size_t)
 RunModel = CFUNCTYPE(c_int, c_long, POINTER(c_void_p))
 _Report = CFUNCTYPE(None, c_char_p, c_long)
+_LIBRARY_PREFIXES = (("cublas", "cublas"), ("cudnn", "cudnn"), ("cuFile", "cufile"), ("cu", "cuda"), ("nrt", "nrt"))
+
+
+class MissingStandIn(LookupError):
+    """No host function is registered for a kernel or a NEFF."""
 
 
 class Settings(ctypes.Structure):
@@ -40,6 +45,8 @@ def core() -> ctypes.CDLL:
     library.sim_failed.restype = library.sim_violations.restype = c_char_p
     library.sim_bytes_from.argtypes, library.sim_bytes_from.restype = (c_void_p,), c_size_t
     library.sim_device_bytes.argtypes, library.sim_device_bytes.restype = (c_void_p, c_size_t), c_void_p
+    library.sim_lend.argtypes = (c_void_p, c_size_t, c_bool)
+    library.sim_failed_call.restype = library.sim_take_reason.restype = c_char_p
     return library
 
 
@@ -57,6 +64,22 @@ def table(function: str) -> dict[str, int]:
     with locked() as library:
         getattr(library, function)(_Report(lambda name, count: rows.update({name.decode(): count})))
     return rows
+
+
+def give_reason(code: int, error: BaseException) -> None:
+    """Say why the work that is running on this thread fails with that code."""
+    text = str(error) if isinstance(error, MissingStandIn) else f"its host function raised {error!r}"
+    with locked() as simulator:
+        simulator.sim_give_reason(code, text.encode(errors="replace"))
+
+
+def take_reason(library: str, code: int) -> str:
+    """Why this thread's last failed call gave that code, if the simulator knows. It says so once."""
+    with locked() as simulator:
+        call = (simulator.sim_failed_call(code) or b"").decode()
+        if library != next((name for prefix, name in _LIBRARY_PREFIXES if call.startswith(prefix)), None):
+            return ""
+        return str(simulator.sim_take_reason().decode(errors="replace"))
 
 
 def array_at(address: int, nbytes: int, dtype: str) -> Any:

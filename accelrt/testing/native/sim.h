@@ -19,7 +19,8 @@ bool sim_holds_gil(void);
 extern __thread bool sim_guest; /* set while the runtime's stand-in calls the driver */
 bool sim_is_guest_code(const void *address);
 void sim_refuse_guest_kernels(const void *caller); /* if that is torch, it does not return: hold no lock */
-#define SIM_NO_KERNELS "accelrt's simulator does not run torch's kernels: compute on the CPU, and copy contiguous tensors"
+#define SIM_NO_KERNELS \
+    "accelrt's simulator does not run torch's kernels: compute on the CPU, and copy contiguous tensors"
 
 /* calls.c: counting, failing and holding calls */
 typedef struct sim_site {
@@ -29,19 +30,40 @@ typedef struct sim_site {
     long count;
 } sim_site;
 
-int sim_begin(sim_site *site, int usual_failure, const void *caller);
-void sim_end(int *injected);
-/* Note a mistake that real hardware would punish. Returns `code`. */
-int sim_violation(int code, const char *format, ...) __attribute__((format(printf, 2, 3)));
+typedef struct {
+    const char *outer; /* a host function may make vendor calls of its own */
+    int injected;
+} sim_call;
+
+sim_call sim_begin(sim_site *site, int usual_failure, const void *caller);
+void sim_end(sim_call *call);
+void sim_call_back(CUhostFn function, void *data); /* one that may not use CUDA */
 
 /* Sets `injected` to the failure that a test asked for, or 0. A call that gives something up, or waits,
    does its work and then returns `injected`. One that cannot fail has 0 as its usual failure. */
 #define SIM_CALL(usual_failure) \
     static sim_site site = {.name = __func__}; \
-    int injected __attribute__((cleanup(sim_end))) = sim_begin(&site, usual_failure, __builtin_return_address(0))
+    sim_call this_call __attribute__((cleanup(sim_end))) = \
+        sim_begin(&site, usual_failure, __builtin_return_address(0)); \
+    int injected __attribute__((unused)) = this_call.injected
 #define SIM_MAY_FAIL(usual_failure) \
     SIM_CALL(usual_failure); \
     if (injected) return injected
+
+#define TRY(call) \
+    do { \
+        CUresult failure = (call); \
+        if (failure) return failure; \
+    } while (0)
+#define SIM_COUNT(array) (sizeof(array) / sizeof *(array))
+
+/* reports.c: violations, and the reason of each thread's last failure. These return `code`. A code that
+   ever has a reason must always be returned through one of them, or it would be given an older one. */
+enum { SIM_TEXT_BYTES = 512 };
+int sim_fail(int code, const char *format, ...) __attribute__((format(printf, 2, 3)));
+/* A mistake that real hardware would punish. With 0 it leaves the reason for sim_failure. */
+int sim_violation(int code, const char *format, ...) __attribute__((format(printf, 2, 3)));
+int sim_failure(int code); /* for the reason that this call has already given, if any */
 
 /* What accelrt.testing sets, in the order of its own declaration. */
 typedef struct {
@@ -69,9 +91,10 @@ void sim_tally(const char *kind, long change);
 /* contexts.c */
 typedef struct {
     CUcontext handle;
-    CUstream default_stream;
+    struct sim_stream *legacy_stream;
     int device;
-    bool primary;
+    CUresult failure; /* of enqueued work, until a wait reports it */
+    char reason[SIM_TEXT_BYTES];
 } sim_context;
 
 enum { SIM_STACK_LIMIT = 64, SIM_DEVICE_LIMIT = 16 };
@@ -80,6 +103,7 @@ typedef struct {
     int depth;
     bool set_by_runtime; /* the lowest one, which the runtime leaves current for good */
     CUstreamCaptureMode capture_mode;
+    long number; /* never used twice */
 } sim_thread;
 
 sim_thread *sim_this_thread(void);
@@ -98,60 +122,153 @@ typedef struct {
     CUcontext context;
     int device;
     bool of_guest;
+    struct sim_track *history;
 } sim_block;
 
 CUresult sim_allocate(sim_block_kind kind, size_t size, void **address);
 CUresult sim_free(sim_block_kind kind, const void *address);
-const sim_block *sim_block_at(const void *address);
+sim_block *sim_block_at(const void *address);
 size_t sim_used_bytes(int device);
 void *sim_device_bytes(const void *address, size_t size); /* NULL, and a violation, unless a device can reach it */
 void *sim_any_bytes(const void *address, size_t size);    /* ordinary host memory will do too */
+bool sim_use_workspace(const void *address, size_t size); /* overwrites its start */
 
-/* streams.c: work runs only when something waits for it */
-typedef CUresult (*sim_action)(const void *payload);
-typedef struct sim_work {
-    struct sim_work *next;
-    sim_action action;
+/* accesses.c: the bytes that a piece of work touches */
+typedef enum {
+    SIM_READS,
+    SIM_WRITES,
+    SIM_REACHES, /* some of them: the work says which when it runs */
+} sim_use;
+
+typedef struct {
+    size_t count, step;
+} sim_repeat;
+
+typedef struct {
+    sim_use use;
+    const char *address;
     size_t size;
-    _Alignas(16) char payload[];
-} sim_work;
+    sim_repeat repeats[2]; /* rows, and then a batch */
+} sim_access;
+
+sim_access sim_span(sim_use use, const void *address, size_t size);
+sim_access sim_reach(const void *address); /* to the end of its allocation */
+sim_access sim_repeated(sim_access access, size_t count, long long step);
+
+/* clocks.c: a tick is a stream's work up to a position, and a clock is all that comes before something */
+typedef struct {
+    const void *stream; /* its id */
+    long position;
+} sim_tick;
 
 typedef struct {
-    sim_work *first, *last;
-} sim_queue;
+    sim_tick *ticks; /* by stream */
+    size_t count;
+} sim_clock;
 
-typedef struct {
-    CUstream handle;
+void sim_merge(sim_clock *into, const sim_clock *from);
+void sim_clear_clock(sim_clock *clock);
+
+/* streams.c: each stream lasts until it is retired and the host has waited for its work */
+typedef enum { SIM_NON_BLOCKING, SIM_BLOCKING, SIM_LEGACY } sim_stream_kind;
+enum { SIM_NAME_BYTES = 96 };
+
+typedef struct sim_stream {
+    const void *id;
+    struct sim_stream *next;
+    char name[SIM_NAME_BYTES];
     CUcontext context;
-    sim_queue queue;
+    sim_stream_kind kind;
+    long thread; /* of a per-thread default stream */
+    bool retired;
+    struct sim_work *first, *last;
     long enqueued, finished, polled;
-    CUresult error;
-    CUgraph capture;
-    bool unjoined;
+    long awaited; /* the host has been told that this much is done */
+    sim_clock clock;
+    struct sim_graph *capture;
+    size_t branch; /* of that capture */
 } sim_stream;
+
+sim_stream *sim_new_stream(CUcontext context, sim_stream_kind kind, const char *name);
+sim_stream *sim_stream_of(CUstream handle);
+void sim_retire(sim_stream *stream);
+void sim_retire_default_streams(sim_context *context);
+
+/* queues.c: work runs only when something waits for it */
+typedef CUresult (*sim_action)(const void *payload);
+typedef struct {
+    sim_action action;
+    const void *payload;
+    size_t size;
+    const sim_access *accesses;
+    size_t access_count;
+} sim_job;
+
+CUresult sim_enqueue(CUstream handle, sim_job job);
+void sim_submit(sim_stream *stream, sim_job job, const char *call); /* with no checks, and no implicit order */
+void sim_follow(sim_stream *stream, const sim_clock *clock);
+void sim_follow_implicitly(sim_stream *stream);
+sim_clock sim_clock_of(const sim_stream *stream); /* what waiting for it waits for; to be cleared */
+void sim_limit_queue(sim_stream *stream);
+
+/* waits.c: the host's waits, which order all later calls on any thread */
+CUresult sim_wait(CUcontext context, const sim_clock *clock);
+CUresult sim_poll(CUcontext context, const sim_clock *clock);
+CUresult sim_drain(CUcontext context); /* it leaves a failure of the work to the next wait */
+
+/* captures.c: what a capture records, and what it forbids */
+typedef struct {
+    enum { SIM_WORK, SIM_RECORD, SIM_WAIT } kind;
+    size_t branch; /* one for each stream of the capture, with its origin first */
+    size_t record; /* the node that a wait is for */
+    sim_job job;
+    const char *call;
+} sim_node;
 
 typedef struct {
     CUuserObject *handles; /* once for each time that it is held */
     size_t count;
 } sim_user_objects;
 
-typedef struct {
-    sim_queue queue;
+typedef struct sim_graph {
+    CUgraph handle;
+    sim_node *nodes;
+    size_t node_count, node_capacity, branch_count;
     sim_user_objects user_objects;
-    CUstream origin;
+    bool capturing, invalidated;
     CUstreamCaptureMode mode;
-    bool invalidated;
+    long thread;
+    struct sim_graph *next_capture;
 } sim_graph;
 
-sim_stream *sim_stream_of(CUstream handle);
-void sim_append(sim_queue *queue, sim_action action, const void *payload, size_t size);
-void sim_clear(sim_queue *queue);
-CUresult sim_enqueue(CUstream handle, sim_action action, const void *payload, size_t size);
-void sim_run_until(sim_stream *stream, long position);
-CUresult sim_wait(sim_stream *stream, long position);
-CUresult sim_poll(sim_stream *stream, long position);
-CUresult sim_break_capture(CUgraph capture);
-CUresult sim_unsafe_call(void); /* one that a capture in the global mode forbids */
+void sim_begin_capture(sim_graph *graph, sim_stream *origin, CUstreamCaptureMode mode);
+void sim_end_capture(sim_graph *graph);
+void sim_destroy_graph(sim_graph *graph);
+void sim_add_node(sim_graph *graph, sim_node node); /* it copies the job */
+void sim_clear_graph(sim_graph *graph);
+CUresult sim_capture(sim_stream *stream, sim_node node);
+CUresult sim_break_capture(sim_graph *graph, CUresult code, const char *reason);
+bool sim_is_blocked_by_capture(const sim_stream *stream); /* the legacy stream is, while a blocking one captures */
+CUresult sim_check_implicit(const sim_stream *stream);
+CUresult sim_unsafe_call(void); /* one that a capture's mode may forbid */
+
+/* user_objects.c */
+typedef struct {
+    CUhostFn destroy;
+    void *data;
+    long callers_references, holders;
+} sim_user_object;
+
+void sim_hold_user_object(sim_user_objects *holder, CUuserObject handle);
+void sim_drop_user_objects(sim_user_objects *holder);
+void sim_destroy_if_unused(CUuserObject handle);
+
+/* races.c: an access by the host lasts from the first call to the second */
+sim_stream *sim_begin_host_access(sim_access access);
+void sim_end_host_access(sim_stream *host);
+
+/* footprints.c */
+void sim_touched(sim_access access); /* by the running work, within what it reaches */
 
 /* numbers.c: everything is computed in double */
 typedef enum { SIM_F16, SIM_BF16, SIM_F32, SIM_F64 } sim_type;

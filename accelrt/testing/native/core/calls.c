@@ -1,9 +1,8 @@
 /* Count vendor calls, fail them, slow them and hold them. */
-#include <stdarg.h>
 #include <stdio.h>
 #include <unistd.h>
 
-#include "sim.h"
+#include "core.h"
 
 enum { RULE_LIMIT = 32, NAME_BYTES = 64 };
 
@@ -20,22 +19,15 @@ static sim_site *sites;
 static rule rules[RULE_LIMIT];
 static int rule_count;
 static long waiting;
-static char violations[4096], failed[4096];
-static __thread const char *calling;
+static sim_log failed;
+static __thread bool in_callback;
+__thread const char *sim_calling;
 
-static void add_line(char log[4096], const char *name, const char *text) {
-    size_t used = strlen(log);
-    snprintf(log + used, 4096 - used, "%s%s%s\n", name, *text ? ": " : "", text);
-}
-
-int sim_violation(int code, const char *format, ...) {
-    char text[256];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-    add_line(violations, calling ? calling : "a test", text);
-    return code;
+void sim_call_back(CUhostFn function, void *data) {
+    bool before = in_callback;
+    in_callback = true;
+    function(data);
+    in_callback = before;
 }
 
 static void pause_for(long microseconds) {
@@ -44,16 +36,19 @@ static void pause_for(long microseconds) {
     sim_lock();
 }
 
-int sim_begin(sim_site *site, int usual_failure, const void *caller) {
-    int injected = 0;
+sim_call sim_begin(sim_site *site, int usual_failure, const void *caller) {
+    sim_call call = {sim_calling, 0};
     bool holds_gil = sim_holds_gil();
     bool guest = sim_guest || (holds_gil && sim_is_guest_code(caller));
     sim_lock();
-    calling = site->name;
-    if (guest) return 0;
+    sim_calling = site->name;
+    if (holds_gil && !guest) sim_violation(0, "called with the GIL held");
+    if (in_callback && !strncmp(site->name, "cu", 2))
+        sim_violation(0, "called from a stream's host function or a user object's destructor");
+    sim_start_reason();
+    if (guest) return call;
     if (!site->listed) site->listed = true, site->next = sites, sites = site;
     site->count++;
-    if (holds_gil) sim_violation(0, "called with the GIL held");
     for (int index = 0; index < rule_count; index++) {
         rule *next = &rules[index];
         if (next->name[0] && strcmp(next->name, site->name)) continue;
@@ -63,13 +58,17 @@ int sim_begin(sim_site *site, int usual_failure, const void *caller) {
         waiting--;
         if (!next->fails || !usual_failure || !next->times || next->skip-- > 0) continue;
         next->times--;
-        injected = next->code ? next->code : usual_failure;
-        add_line(failed, site->name, "");
+        call.injected = next->code ? next->code : usual_failure;
+        sim_add_line(&failed, site->name);
+        sim_forget_reasons();
     }
-    return injected;
+    return call;
 }
 
-void sim_end(int *injected) { sim_unlock(); }
+void sim_end(sim_call *call) {
+    sim_calling = call->outer;
+    sim_unlock();
+}
 
 /* The rest is for accelrt.testing, which holds the lock around it. */
 
@@ -85,7 +84,7 @@ void sim_lift_rule(int index) { memset(&rules[index], 0, sizeof(rule)); }
 void sim_clear_rules(void) {
     memset(rules, 0, sizeof rules);
     rule_count = 0;
-    failed[0] = 0;
+    sim_clear_log(&failed);
 }
 
 void sim_clear_counts(void) {
@@ -98,6 +97,4 @@ void sim_each_count(void (*report)(const char *name, long count)) {
 }
 
 long sim_waiting(void) { return waiting; }
-const char *sim_failed(void) { return failed; }
-const char *sim_violations(void) { return violations; }
-void sim_clear_violations(void) { violations[0] = 0; }
+const char *sim_failed(void) { return failed.text; }

@@ -3,7 +3,11 @@
 
 static __thread sim_thread thread;
 
-sim_thread *sim_this_thread(void) { return &thread; }
+sim_thread *sim_this_thread(void) {
+    static long thread_count;
+    if (!thread.number) thread.number = ++thread_count;
+    return &thread;
+}
 
 int sim_context_depth(void) { return thread.depth - (thread.depth && thread.set_by_runtime); }
 

@@ -1,5 +1,5 @@
 /* The table of live objects, and the count of each kind. */
-#include "sim.h"
+#include "core.h"
 
 enum { SLOT_BITS = 24, ALIGNMENT_BITS = 4, KIND_LIMIT = 64 };
 
@@ -8,7 +8,7 @@ typedef struct {
     void *object;
     uintptr_t handle;
     size_t next_free;
-    bool of_guest;
+    bool tallied;
 } slot;
 
 static slot *slots;
@@ -31,7 +31,7 @@ void sim_each_tally(void (*report)(const char *kind, long count)) {
         if (tallies[index].count) report(tallies[index].kind, tallies[index].count);
 }
 
-void *sim_new(const char *kind, size_t size, void *handle_out) {
+static void *add(const char *kind, size_t size, void *handle_out, bool tallied) {
     size_t index = first_free;
     if (index != SIZE_MAX) {
         first_free = slots[index].next_free;
@@ -39,16 +39,19 @@ void *sim_new(const char *kind, size_t size, void *handle_out) {
         if (slot_count == capacity) slots = realloc(slots, (capacity = capacity * 2 + 64) * sizeof(slot));
         index = slot_count++;
     }
-    slots[index] = (slot){kind, calloc(1, size), (++serial << SLOT_BITS | index) << ALIGNMENT_BITS, 0, sim_guest};
+    slots[index] = (slot){kind, calloc(1, size), (++serial << SLOT_BITS | index) << ALIGNMENT_BITS, 0, tallied};
     memcpy(handle_out, &slots[index].handle, sizeof(void *));
-    if (!sim_guest) sim_tally(kind, 1);
+    if (tallied) sim_tally(kind, 1);
     return slots[index].object;
 }
+
+void *sim_new(const char *kind, size_t size, void *handle_out) { return add(kind, size, handle_out, !sim_guest); }
+void *sim_new_internal(const char *kind, size_t size, void *handle_out) { return add(kind, size, handle_out, false); }
 
 static slot *slot_of(const char *kind, const void *handle) {
     size_t index = (uintptr_t)handle >> ALIGNMENT_BITS & ((1 << SLOT_BITS) - 1);
     if (index >= slot_count || !slots[index].kind || slots[index].handle != (uintptr_t)handle) return NULL;
-    return strcmp(slots[index].kind, kind) ? NULL : &slots[index];
+    return slots[index].kind == kind || !strcmp(slots[index].kind, kind) ? &slots[index] : NULL;
 }
 
 void *sim_find(const char *kind, const void *handle) {
@@ -73,8 +76,8 @@ void *sim_next(const char *kind, size_t *position) {
 bool sim_delete(const char *kind, const void *handle) {
     if (!sim_get(kind, handle)) return false;
     slot *found = slot_of(kind, handle);
-    if (!found->of_guest) sim_tally(kind, -1);
     free(found->object);
+    if (found->tallied) sim_tally(kind, -1);
     *found = (slot){.next_free = first_free};
     first_free = found - slots;
     return true;

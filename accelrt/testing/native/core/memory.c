@@ -1,12 +1,12 @@
 /* Device addresses lie in a range that the host cannot touch. Their bytes are kept elsewhere. */
 #include <sys/mman.h>
 
-#include "sim.h"
+#include "core.h"
 
 #define ADDRESS_SPACE ((size_t)64 << 30)
-enum { ALIGNMENT = 256, PAGE = 4096, SCRIBBLE_LIMIT = 16 << 20 };
+enum { ALIGNMENT = 256, PAGE = 4096, SMALL_LIMIT = 1 << 20, LARGE_PAGE = 2 << 20, SCRIBBLE_LIMIT = 16 << 20 };
 
-static const char *const kind_names[] = {"device memory", "pinned memory", "registered host memory"};
+const char *const sim_block_names[] = {"device memory", "pinned memory", "registered host memory"};
 static sim_block *blocks; /* by address */
 static size_t block_count, capacity, used_bytes[SIM_DEVICE_LIMIT];
 static char *space, *cursor;
@@ -21,9 +21,9 @@ static size_t first_after(const void *address) {
     return low;
 }
 
-const sim_block *sim_block_at(const void *address) {
+sim_block *sim_block_at(const void *address) {
     size_t after = first_after(address);
-    const sim_block *block = after ? &blocks[after - 1] : NULL;
+    sim_block *block = after ? &blocks[after - 1] : NULL;
     return block && (const char *)address < block->address + block->size ? block : NULL;
 }
 
@@ -48,14 +48,19 @@ static char *unused_range(size_t size) {
     return NULL;
 }
 
+static size_t device_bytes_taken(const sim_block *block) {
+    if (block->kind != SIM_DEVICE) return 0;
+    return block->size > SMALL_LIMIT ? (block->size + LARGE_PAGE - 1) / LARGE_PAGE * LARGE_PAGE : block->size;
+}
+
 CUresult sim_allocate(sim_block_kind kind, size_t size, void **address) {
     sim_context *context = sim_current();
-    sim_block block = {*address, *address, size, kind, context->handle, context->device, sim_guest};
-    if (size == 0) return CUDA_ERROR_INVALID_VALUE;
+    sim_block block = {*address, *address, size, kind, context->handle, context->device, sim_guest, NULL};
+    if (size == 0) return sim_fail(CUDA_ERROR_INVALID_VALUE, "the size is 0");
     if (kind == SIM_REGISTERED) {
         if (sim_block_at(*address)) return CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
     } else {
-        if (size > SIM_DEVICE_BYTES - (kind == SIM_DEVICE ? used_bytes[block.device] : 0))
+        if (size > SIM_DEVICE_BYTES || device_bytes_taken(&block) > SIM_DEVICE_BYTES - used_bytes[block.device])
             return CUDA_ERROR_OUT_OF_MEMORY;
         if (posix_memalign((void **)&block.bytes, kind == SIM_DEVICE ? 16 : PAGE, size))
             return CUDA_ERROR_OUT_OF_MEMORY;
@@ -67,20 +72,25 @@ CUresult sim_allocate(sim_block_kind kind, size_t size, void **address) {
     size_t index = first_after(block.address);
     memmove(&blocks[index + 1], &blocks[index], (block_count++ - index) * sizeof block);
     blocks[index] = block;
-    used_bytes[block.device] += kind == SIM_DEVICE ? size : 0;
-    if (!sim_guest) sim_tally(kind_names[kind], 1);
+    used_bytes[block.device] += device_bytes_taken(&block);
+    if (!sim_guest) sim_tally(sim_block_names[kind], 1);
     *address = block.address;
     return CUDA_SUCCESS;
 }
 
 /* Unlike the driver it waits for nothing, so work that still needs the memory is caught. */
 CUresult sim_free(sim_block_kind kind, const void *address) {
-    const sim_block *block = sim_block_at(address);
+    sim_block *block = sim_block_at(address);
     if (!block || block->address != address || block->kind != kind)
-        return sim_violation(CUDA_ERROR_INVALID_VALUE, "%p is not live %s", address, kind_names[kind]);
+        return sim_violation(CUDA_ERROR_INVALID_VALUE, "%p is not live %s", address, sim_block_names[kind]);
+    sim_clock users = sim_close_history(block);
+    /* Left for later, that work would write to the host's heap. A freed device address only faults. */
+    if (kind != SIM_DEVICE) sim_run(&users);
+    sim_clear_clock(&users);
+    block = sim_block_at(address);
     if (kind != SIM_REGISTERED) free(block->bytes);
-    used_bytes[block->device] -= kind == SIM_DEVICE ? block->size : 0;
-    if (!block->of_guest) sim_tally(kind_names[kind], -1);
+    used_bytes[block->device] -= device_bytes_taken(block);
+    if (!block->of_guest) sim_tally(sim_block_names[kind], -1);
     size_t index = block - blocks;
     memmove(&blocks[index], &blocks[index + 1], (--block_count - index) * sizeof *block);
     return CUDA_SUCCESS;
@@ -103,4 +113,10 @@ void *sim_device_bytes(const void *address, size_t size) {
 void *sim_any_bytes(const void *address, size_t size) {
     bool on_device = space && (const char *)address >= space && (const char *)address < space + ADDRESS_SPACE;
     return on_device ? sim_device_bytes(address, size) : (void *)address;
+}
+
+bool sim_use_workspace(const void *address, size_t size) {
+    void *bytes = size ? sim_device_bytes(address, size) : NULL;
+    if (bytes) memset(bytes, 0xFF, size < PAGE ? size : PAGE);
+    return bytes || !size;
 }

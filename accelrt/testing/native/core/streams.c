@@ -1,80 +1,114 @@
-/* Queues of deferred work, and the captures that divert them. */
-#include "sim.h"
+/* The life of a stream. A handle is only a name for one, and its work goes on when the handle is destroyed. */
+#include <pthread.h>
+#include <stdio.h>
 
-enum { QUEUE_LIMIT = 8192 }; /* the driver, too, makes the host wait once its queue is full */
+#include "core.h"
+
+enum { RETIRED_LIMIT = 256 };
+
+static const char STREAM[] = "stream's work";
+sim_stream *sim_streams;
+static sim_stream **list_end = &sim_streams;
+static size_t retired_count;
+static pthread_key_t has_default_streams;
+
+sim_stream *sim_new_stream(CUcontext context, sim_stream_kind kind, const char *name) {
+    const void *id;
+    sim_stream *stream = sim_new_internal(STREAM, sizeof *stream, &id);
+    stream->id = id, stream->context = context, stream->kind = kind;
+    snprintf(stream->name, sizeof stream->name, "%s", name);
+    *list_end = stream;
+    list_end = &stream->next;
+    return stream;
+}
+
+sim_stream *sim_find_stream(const void *id) { return sim_find(STREAM, id); }
+
+static void mark_retired(sim_stream *stream) {
+    sim_graph *capture = stream->capture;
+    stream->capture = NULL, stream->retired = true;
+    retired_count++;
+    if (stream->thread || stream->kind == SIM_LEGACY) sim_tally("default stream", -1);
+    if (capture && !stream->branch) {
+        sim_violation(0, "%s is destroyed before its capture has ended", stream->name);
+        sim_end_capture(capture);
+        sim_destroy_graph(capture);
+    }
+}
+
+void sim_free_idle_streams(void) {
+    if (!retired_count || sim_work_is_running()) return;
+    for (list_end = &sim_streams; *list_end;) {
+        sim_stream *stream = *list_end;
+        if (stream->retired && stream->awaited == stream->enqueued) {
+            *list_end = stream->next;
+            sim_clear_clock(&stream->clock);
+            sim_delete(STREAM, stream->id);
+            retired_count--;
+        } else {
+            list_end = &stream->next;
+        }
+    }
+}
+
+/* The oldest count as waited for, so that a program that never waits does not grow. */
+static void keep_retired(size_t limit) {
+    sim_free_idle_streams();
+    while (retired_count > limit && !sim_work_is_running()) {
+        sim_stream *oldest = sim_streams;
+        while (!oldest->retired) oldest = oldest->next;
+        sim_await(&oldest->clock);
+    }
+}
+
+void sim_retire(sim_stream *stream) {
+    mark_retired(stream);
+    keep_retired(RETIRED_LIMIT);
+}
+
+void sim_retire_default_streams(sim_context *context) {
+    for (sim_stream *stream = sim_streams; stream; stream = stream->next)
+        if (stream->context == context->handle && stream->thread && !stream->retired) mark_retired(stream);
+    sim_retire(context->legacy_stream);
+}
+
+static sim_stream *per_thread_stream(CUcontext context) {
+    char name[SIM_NAME_BYTES];
+    long thread = sim_this_thread()->number;
+    for (sim_stream *stream = sim_streams; stream; stream = stream->next)
+        if (stream->thread == thread && stream->context == context) return stream;
+    keep_retired(RETIRED_LIMIT);
+    snprintf(name, sizeof name, "the per-thread stream of thread %ld", thread);
+    sim_stream *made = sim_new_stream(context, SIM_BLOCKING, name);
+    made->thread = thread;
+    sim_tally("default stream", 1);
+    pthread_setspecific(has_default_streams, (void *)thread);
+    return made;
+}
 
 sim_stream *sim_stream_of(CUstream handle) {
     if ((uintptr_t)handle > CU_STREAM_PER_THREAD) {
-        sim_stream *stream = sim_find("default stream", handle);
-        return stream ? stream : sim_get("stream", handle);
+        sim_stream **named = sim_get("stream", handle);
+        return named ? *named : NULL;
     }
-    return sim_require(NULL) ? NULL : sim_find("default stream", sim_current()->default_stream);
+    if (sim_require(NULL)) return NULL;
+    sim_context *context = sim_current();
+    return (uintptr_t)handle == CU_STREAM_PER_THREAD ? per_thread_stream(context->handle) : context->legacy_stream;
 }
 
-void sim_append(sim_queue *queue, sim_action action, const void *payload, size_t size) {
-    sim_work *work = malloc(sizeof *work + size);
-    *work = (sim_work){NULL, action, size};
-    memcpy(work->payload, payload, size);
-    *(queue->first ? &queue->last->next : &queue->first) = work;
-    queue->last = work;
+/* It runs no work, since a host function would need a thread that Python has already let go of. */
+static void end_thread(void *number) {
+    sim_lock();
+    for (sim_stream *stream = sim_streams; stream; stream = stream->next)
+        if (stream->thread == (long)number && !stream->retired) mark_retired(stream);
+    sim_unlock();
 }
 
-void sim_clear(sim_queue *queue) {
-    for (sim_work *work; (work = queue->first); free(work)) queue->first = work->next;
-}
+__attribute__((constructor)) static void start(void) { pthread_key_create(&has_default_streams, end_thread); }
 
-CUresult sim_enqueue(CUstream handle, sim_action action, const void *payload, size_t size) {
-    sim_stream *stream = sim_stream_of(handle);
-    if (!stream) return CUDA_ERROR_INVALID_HANDLE;
-    if (sim_require(stream->context)) return CUDA_ERROR_INVALID_CONTEXT;
-    if (stream->capture) {
-        sim_graph *graph = sim_get("graph", stream->capture);
-        if (graph->invalidated) return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
-        sim_append(&graph->queue, action, payload, size);
-        stream->unjoined = true;
-        return CUDA_SUCCESS;
-    }
-    sim_append(&stream->queue, action, payload, size);
-    sim_run_until(stream, ++stream->enqueued - QUEUE_LIMIT);
-    return CUDA_SUCCESS;
-}
-
-void sim_run_until(sim_stream *stream, long position) {
-    while (stream->finished < position) {
-        sim_work *work = stream->queue.first;
-        stream->queue.first = work->next;
-        stream->finished++;
-        CUresult result = work->action(work->payload);
-        if (result) stream->error = result;
-        free(work);
-    }
-}
-
-/* A failure of the work is reported once. On hardware it would end the context. */
-CUresult sim_wait(sim_stream *stream, long position) {
-    sim_run_until(stream, position);
-    CUresult error = stream->error;
-    stream->error = CUDA_SUCCESS;
-    return error;
-}
-
-/* Work is never done the first time that it is asked after, and always is the second. */
-CUresult sim_poll(sim_stream *stream, long position) {
-    if (position <= stream->finished || position <= stream->polled) return sim_wait(stream, position);
-    stream->polled = position;
-    return CUDA_ERROR_NOT_READY;
-}
-
-CUresult sim_break_capture(CUgraph capture) {
-    ((sim_graph *)sim_get("graph", capture))->invalidated = true;
-    return sim_violation(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "not allowed during a capture");
-}
-
-CUresult sim_unsafe_call(void) {
-    if (sim_this_thread()->capture_mode == CU_STREAM_CAPTURE_MODE_RELAXED) return CUDA_SUCCESS;
-    size_t position = 0;
-    for (sim_graph *graph; (graph = sim_next("graph", &position));)
-        if (graph->origin && graph->mode == CU_STREAM_CAPTURE_MODE_GLOBAL)
-            return sim_break_capture(sim_stream_of(graph->origin)->capture);
-    return CUDA_SUCCESS;
+/* For accelrt.testing: what one test left behind must not fail in the next. */
+void sim_settle(void) {
+    keep_retired(0);
+    for (sim_stream *stream = sim_streams; stream; stream = stream->next)
+        if (stream->kind == SIM_LEGACY && !stream->retired) sim_find_context(stream->context)->failure = CUDA_SUCCESS;
 }

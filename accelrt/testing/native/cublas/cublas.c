@@ -5,6 +5,7 @@
 SIM_STAND_IN;
 
 typedef struct {
+    cublasHandle_t handle;
     CUcontext context;
     CUstream stream;
     cublasMath_t math;
@@ -26,12 +27,13 @@ typedef struct {
     bool tf32;
     void *workspace;
     size_t workspace_size;
+    cublasHandle_t pool_owner; /* of captured work that has no workspace but the handle's own */
 } gemm;
 
 #define BLAS_CALL(found, handle) \
     SIM_MAY_FAIL(CUBLAS_STATUS_EXECUTION_FAILED); \
     blas *found = sim_get("cuBLAS handle", handle); \
-    if (!found || sim_require(found->context)) return CUBLAS_STATUS_NOT_INITIALIZED
+    if (!found || sim_require(found->context)) return sim_failure(CUBLAS_STATUS_NOT_INITIALIZED)
 
 cublasStatus_t cublasGetVersion_v2(cublasHandle_t handle, int *version) {
     SIM_MAY_FAIL(CUBLAS_STATUS_INTERNAL_ERROR);
@@ -43,27 +45,33 @@ size_t cublasGetCudartVersion(void) { return 13000; }
 
 cublasStatus_t cublasCreate_v2(cublasHandle_t *handle) {
     SIM_MAY_FAIL(CUBLAS_STATUS_ALLOC_FAILED);
-    if (sim_require(NULL)) return CUBLAS_STATUS_NOT_INITIALIZED;
-    ((blas *)sim_new("cuBLAS handle", sizeof(blas), handle))->context = sim_current()->handle;
+    if (sim_require(NULL)) return sim_failure(CUBLAS_STATUS_NOT_INITIALIZED);
+    if (sim_unsafe_call()) return sim_failure(CUBLAS_STATUS_NOT_INITIALIZED);
+    blas *made = sim_new("cuBLAS handle", sizeof *made, handle);
+    made->handle = *handle, made->context = sim_current()->handle;
     return CUBLAS_STATUS_SUCCESS;
 }
 
 cublasStatus_t cublasDestroy_v2(cublasHandle_t handle) {
     SIM_CALL(CUBLAS_STATUS_INTERNAL_ERROR);
-    if (sim_unsafe_call()) return CUBLAS_STATUS_EXECUTION_FAILED;
-    return sim_delete("cuBLAS handle", handle) ? injected : CUBLAS_STATUS_NOT_INITIALIZED;
+    blas *found = sim_get("cuBLAS handle", handle);
+    if (!found) return sim_failure(CUBLAS_STATUS_NOT_INITIALIZED);
+    bool refused = sim_drain(found->context) || sim_unsafe_call();
+    sim_delete("cuBLAS handle", handle);
+    return refused ? sim_failure(CUBLAS_STATUS_EXECUTION_FAILED) : injected;
 }
 
 cublasStatus_t cublasSetStream_v2(cublasHandle_t handle, CUstream stream) {
     BLAS_CALL(found, handle);
-    found->stream = stream, found->workspace = NULL;
+    found->stream = stream, found->workspace = NULL, found->workspace_size = 0;
     return CUBLAS_STATUS_SUCCESS;
 }
 
 cublasStatus_t cublasSetWorkspace_v2(cublasHandle_t handle, void *workspace, size_t size) {
     BLAS_CALL(found, handle);
-    if ((uintptr_t)workspace % 256) return CUBLAS_STATUS_INVALID_VALUE;
-    found->workspace = workspace, found->workspace_size = size;
+    if ((uintptr_t)workspace % 256)
+        return sim_fail(CUBLAS_STATUS_INVALID_VALUE, "%p is not a multiple of 256", workspace);
+    found->workspace = workspace, found->workspace_size = workspace ? size : 0;
     return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -71,7 +79,7 @@ cublasStatus_t cublasSetWorkspace_v2(cublasHandle_t handle, void *workspace, siz
 cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t mode) {
     SIM_CALL(CUBLAS_STATUS_INTERNAL_ERROR);
     blas *found = sim_get("cuBLAS handle", handle);
-    if (!found) return CUBLAS_STATUS_NOT_INITIALIZED;
+    if (!found) return sim_failure(CUBLAS_STATUS_NOT_INITIALIZED);
     found->math = mode;
     return injected;
 }
@@ -105,7 +113,9 @@ static double *gather(const gemm *job, const matrix *from, int item, size_t rows
 static CUresult run_gemm(const void *payload) {
     const gemm *job = payload;
     size_t m = job->m, n = job->n, k = job->k;
-    bool valid = !job->workspace || sim_device_bytes(job->workspace, job->workspace_size);
+    bool valid = sim_use_workspace(job->workspace, job->workspace_size);
+    if (job->pool_owner && !sim_find("cuBLAS handle", job->pool_owner))
+        valid = sim_violation(0, "it was captured with its handle's default workspace, and the handle is destroyed");
     for (int item = 0; valid && item < job->batch; item++) {
         double *a = gather(job, &job->a, item, m, k), *b = gather(job, &job->b, item, k, n);
         double *product = calloc(m * n, sizeof(double));
@@ -126,23 +136,35 @@ static bool holds(const matrix *of, int rows, int columns) {
     return of->leading >= 1 && of->leading >= (of->transposed ? columns : rows);
 }
 
+static sim_access access_to(const gemm *job, const matrix *of, sim_use use, size_t rows, size_t columns) {
+    long long itemsize = sim_itemsize(job->type);
+    sim_access line = sim_span(use, of->address, (of->transposed ? columns : rows) * itemsize);
+    sim_access item = sim_repeated(line, of->transposed ? rows : columns, of->leading * itemsize);
+    return sim_repeated(item, job->batch, of->stride * itemsize);
+}
+
 static cublasStatus_t enqueue(blas *found, gemm job, const void *alpha, const void *beta, cudaDataType data,
                               cublasComputeType_t compute) {
     sim_stream *stream = sim_stream_of(found->stream);
-    if (job.m < 0 || job.n < 0 || job.k < 0 || !holds(&job.a, job.m, job.k) || !holds(&job.b, job.k, job.n) ||
-        !holds(&job.c, job.m, job.n))
+    if (job.m < 0 || job.n < 0 || job.k < 0 || job.batch < 0 || !holds(&job.a, job.m, job.k) ||
+        !holds(&job.b, job.k, job.n) || !holds(&job.c, job.m, job.n))
         return sim_violation(CUBLAS_STATUS_INVALID_VALUE, "a size or a leading dimension is wrong");
     if ((data == CUDA_R_64F) != (compute == CUBLAS_COMPUTE_64F)) return CUBLAS_STATUS_NOT_SUPPORTED;
-    if (stream && stream->capture && !found->workspace)
-        sim_violation(0, "captured without a workspace of the graph's own");
+    if (stream && stream->capture && !found->workspace) job.pool_owner = found->handle;
     job.type = data == CUDA_R_16F ? SIM_F16 : data == CUDA_R_16BF ? SIM_BF16 : data == CUDA_R_32F ? SIM_F32 : SIM_F64;
     job.tf32 =
         data == CUDA_R_32F && (compute == CUBLAS_COMPUTE_32F_FAST_TF32 || found->math == CUBLAS_TF32_TENSOR_OP_MATH);
     job.alpha = sim_scale(alpha, job.type), job.beta = sim_scale(beta, job.type);
     job.workspace = found->workspace, job.workspace_size = found->workspace_size;
     if (!job.m || !job.n) return CUBLAS_STATUS_SUCCESS;
-    return sim_enqueue(found->stream, run_gemm, &job, sizeof job) ? CUBLAS_STATUS_EXECUTION_FAILED
-                                                                  : CUBLAS_STATUS_SUCCESS;
+    sim_access accesses[] = {
+        access_to(&job, &job.a, SIM_READS, job.m, job.k),
+        access_to(&job, &job.b, SIM_READS, job.k, job.n),
+        access_to(&job, &job.c, SIM_WRITES, job.m, job.n),
+        sim_span(SIM_WRITES, job.workspace, job.workspace_size),
+    };
+    bool failed = sim_enqueue(found->stream, (sim_job){run_gemm, &job, sizeof job, accesses, SIM_COUNT(accesses)});
+    return failed ? sim_failure(CUBLAS_STATUS_EXECUTION_FAILED) : CUBLAS_STATUS_SUCCESS;
 }
 
 #define PRODUCT(a_stride, b_stride, c_stride, count) \

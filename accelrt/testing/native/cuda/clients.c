@@ -39,7 +39,7 @@ CUresult cuGraphGetNodes(CUgraph handle, CUgraphNode *nodes, size_t *count) {
     if (!graph) return CUDA_ERROR_INVALID_VALUE;
     if (nodes) return CUDA_ERROR_NOT_SUPPORTED;
     *count = 0;
-    for (sim_work *work = graph->queue.first; work; work = work->next) ++*count;
+    for (size_t index = 0; index < graph->node_count; index++) *count += graph->nodes[index].kind == SIM_WORK;
     return CUDA_SUCCESS;
 }
 

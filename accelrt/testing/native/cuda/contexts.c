@@ -7,10 +7,9 @@ static long retained[SIM_DEVICE_LIMIT];
 static CUresult create(const char *kind, CUcontext *handle, CUdevice device) {
     if (device < 0 || device >= sim.devices) return CUDA_ERROR_INVALID_DEVICE;
     sim_context *context = sim_new(kind, sizeof *context, handle);
-    sim_stream *stream = sim_new("default stream", sizeof *stream, &context->default_stream);
-    context->handle = stream->context = *handle;
-    context->device = device;
-    stream->handle = context->default_stream;
+    context->handle = *handle, context->device = device;
+    context->legacy_stream = sim_new_stream(*handle, SIM_LEGACY, "the legacy stream");
+    sim_tally("default stream", 1);
     return CUDA_SUCCESS;
 }
 
@@ -60,10 +59,10 @@ CUresult cuCtxCreate_v4(CUcontext *context, void *parameters, unsigned int flags
 CUresult cuCtxDestroy_v2(CUcontext handle) {
     DRIVER_RELEASE();
     sim_context *context = sim_get("context", handle);
-    if (!context) return CUDA_ERROR_INVALID_CONTEXT;
+    if (!context) return sim_failure(CUDA_ERROR_INVALID_CONTEXT);
     if (context == sim_current()) sim_this_thread()->depth--;
-    sim_clear(&sim_stream_of(context->default_stream)->queue);
-    sim_delete("default stream", context->default_stream);
+    sim_drain(handle);
+    sim_retire_default_streams(context);
     sim_delete("context", handle);
     return injected;
 }
@@ -98,12 +97,12 @@ CUresult cuCtxPopCurrent_v2(CUcontext *context) {
 CUresult cuCtxGetApiVersion(CUcontext context, unsigned int *version) {
     DRIVER_CALL();
     *version = 3020;
-    return sim_find_context(context) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+    return sim_find_context(context) ? CUDA_SUCCESS : sim_failure(CUDA_ERROR_INVALID_CONTEXT);
 }
 
 CUresult cuCtxGetDevice(CUdevice *device) {
     DRIVER_CALL();
-    if (!sim_current()) return CUDA_ERROR_INVALID_CONTEXT; /* clients ask in order to find out */
+    if (!sim_current()) return sim_failure(CUDA_ERROR_INVALID_CONTEXT); /* clients ask in order to find out */
     *device = sim_current()->device;
     return CUDA_SUCCESS;
 }
@@ -118,11 +117,8 @@ CUresult cuCtxGetStreamPriorityRange(int *least, int *greatest) {
 CUresult cuCtxSynchronize(void) {
     DRIVER_RELEASE();
     TRY(sim_require(NULL));
-    size_t position = 0;
-    for (sim_stream *stream; (stream = sim_next("stream", &position));)
-        if (stream->context == sim_current()->handle)
-            TRY(stream->capture ? sim_break_capture(stream->capture) : sim_wait(stream, stream->enqueued));
-    sim_stream *stream = sim_stream_of(NULL);
-    TRY(sim_wait(stream, stream->enqueued));
+    CUcontext context = sim_current()->handle;
+    TRY(sim_drain(context));
+    TRY(sim_wait(context, &(sim_clock){0}));
     return injected;
 }

@@ -88,7 +88,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
         [CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR] = 9,
     };
     DRIVER_CALL();
-    if (attribute < 1 || attribute >= sizeof values / sizeof *values) return CUDA_ERROR_INVALID_VALUE;
+    if (attribute < 1 || attribute >= sizeof values / sizeof *values) return sim_failure(CUDA_ERROR_INVALID_VALUE);
     *value = attribute == CU_DEVICE_ATTRIBUTE_PCI_BUS_ID ? device + 1 : values[attribute];
     return check_device(device);
 }

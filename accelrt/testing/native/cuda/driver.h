@@ -2,10 +2,7 @@
 #include "sim.h"
 
 CUresult driver_state(void);
-
-/* user_objects.c */
-void hold_user_object(sim_user_objects *holder, CUuserObject handle);
-void drop_user_objects(sim_user_objects *holder);
+CUresult synchronize_stream(CUstream handle);
 
 #define DRIVER_RELEASE() \
     SIM_CALL(CUDA_ERROR_UNKNOWN); \
@@ -13,8 +10,6 @@ void drop_user_objects(sim_user_objects *holder);
 #define DRIVER_CALL() \
     DRIVER_RELEASE(); \
     if (injected) return injected
-#define TRY(call) \
-    do { \
-        CUresult failure = (call); \
-        if (failure) return failure; \
-    } while (0)
+#define GET_STREAM(name, handle) \
+    sim_stream *name = sim_stream_of(handle); \
+    if (!name) return sim_failure(CUDA_ERROR_INVALID_HANDLE)

@@ -1,117 +1,106 @@
-/* Capture and replay. */
+/* Replay. An executable has a stream of its own for each branch, so that a launch has no more order than its capture
+   gave it, and follows the launch before it. */
+#include <stdio.h>
+
 #include "driver.h"
 
-CUresult cuStreamBeginCapture_v2(CUstream handle, CUstreamCaptureMode mode) {
-    DRIVER_CALL();
-    sim_stream *stream = sim_find("stream", handle);
-    if (!stream) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
-    if (stream->capture) return CUDA_ERROR_ILLEGAL_STATE;
-    sim_graph *graph = sim_new("graph", sizeof *graph, &stream->capture);
-    graph->origin = handle, graph->mode = mode;
-    return CUDA_SUCCESS;
-}
-
-static bool destroy(const char *kind, void *handle) {
-    sim_graph *graph = sim_find(kind, handle);
-    if (graph) sim_clear(&graph->queue), drop_user_objects(&graph->user_objects);
-    return sim_delete(kind, handle);
-}
-
-CUresult cuStreamEndCapture(CUstream handle, CUgraph *captured) {
-    DRIVER_RELEASE();
-    sim_stream *origin = sim_stream_of(handle);
-    if (!origin || !origin->capture) return CUDA_ERROR_ILLEGAL_STATE;
-    CUgraph capture = origin->capture;
-    sim_graph *graph = sim_get("graph", capture);
-    if (graph->origin != handle) return CUDA_ERROR_STREAM_CAPTURE_UNMATCHED;
-    CUresult result = graph->invalidated ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : injected;
-    size_t position = 0;
-    for (sim_stream *stream; (stream = sim_next("stream", &position));) {
-        if (stream->capture != capture) continue;
-        if (stream != origin && stream->unjoined && !result) result = CUDA_ERROR_STREAM_CAPTURE_UNJOINED;
-        stream->capture = NULL;
-    }
-    graph->origin = NULL;
-    if (result) destroy("graph", capture);
-    *captured = result ? NULL : capture;
-    return result;
-}
-
-static CUresult read_status(const sim_stream *stream, CUstreamCaptureStatus *status) {
-    if (!stream) return CUDA_ERROR_INVALID_HANDLE;
-    sim_graph *graph = sim_find("graph", stream->capture);
-    *status = !graph               ? CU_STREAM_CAPTURE_STATUS_NONE
-              : graph->invalidated ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
-                                   : CU_STREAM_CAPTURE_STATUS_ACTIVE;
-    return CUDA_SUCCESS;
-}
-
-CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus *status) {
-    DRIVER_CALL();
-    return read_status(sim_stream_of(handle), status);
-}
-
-CUresult cuStreamGetCaptureInfo_v2(CUstream handle, CUstreamCaptureStatus *status, uint64_t *id, CUgraph *graph,
-                                   const CUgraphNode **dependencies, size_t *dependency_count) {
-    DRIVER_CALL();
-    sim_stream *stream = sim_stream_of(handle);
-    TRY(read_status(stream, status));
-    if (*status != CU_STREAM_CAPTURE_STATUS_ACTIVE) return CUDA_SUCCESS;
-    if (id) *id = (uintptr_t)stream->capture;
-    if (graph) *graph = stream->capture;
-    if (dependencies) *dependencies = NULL;
-    if (dependency_count) *dependency_count = 0;
-    return CUDA_SUCCESS;
-}
+typedef struct {
+    sim_graph graph;
+    sim_stream *branches[];
+} executable;
 
 static sim_user_objects hold_again(const sim_user_objects *held) {
     sim_user_objects copy = {0};
-    for (size_t index = 0; index < held->count; index++) hold_user_object(&copy, held->handles[index]);
+    for (size_t index = 0; index < held->count; index++) sim_hold_user_object(&copy, held->handles[index]);
     return copy;
 }
 
-static CUresult end_launch(const void *payload) {
-    drop_user_objects((sim_user_objects *)payload);
-    return CUDA_SUCCESS;
-}
-
-CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
-    DRIVER_RELEASE();
-    CUstreamCaptureMode before = sim_this_thread()->capture_mode;
-    if (injected && *mode == CU_STREAM_CAPTURE_MODE_RELAXED) return injected;
-    sim_this_thread()->capture_mode = *mode, *mode = before;
-    return injected;
+static sim_graph *finished_graph(CUgraph handle) {
+    sim_graph *graph = sim_get("graph", handle);
+    if (!graph || !graph->capturing) return graph;
+    sim_violation(0, "the graph's capture has not ended");
+    return NULL;
 }
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *handle, CUgraph captured, unsigned long long flags) {
     DRIVER_CALL();
-    sim_graph *graph = sim_get("graph", captured);
-    if (!graph) return CUDA_ERROR_INVALID_VALUE;
-    sim_graph *executable = sim_new("executable graph", sizeof *executable, handle);
-    for (sim_work *work = graph->queue.first; work; work = work->next)
-        sim_append(&executable->queue, work->action, work->payload, work->size);
-    executable->user_objects = hold_again(&graph->user_objects);
+    const sim_graph *graph = finished_graph(captured);
+    if (!graph) return sim_failure(CUDA_ERROR_INVALID_VALUE);
+    executable *made = sim_new("executable graph", sizeof *made + graph->branch_count * sizeof(sim_stream *), handle);
+    made->graph.branch_count = graph->branch_count, made->graph.user_objects = hold_again(&graph->user_objects);
+    for (size_t index = 0; index < graph->node_count; index++) sim_add_node(&made->graph, graph->nodes[index]);
+    for (size_t branch = 0; branch < graph->branch_count; branch++)
+        made->branches[branch] = sim_new_stream(NULL, SIM_NON_BLOCKING, "");
     return CUDA_SUCCESS;
 }
 
-CUresult cuGraphLaunch(CUgraphExec handle, CUstream stream) {
+static void submit_nodes(const executable *launched) {
+    const sim_graph *graph = &launched->graph;
+    sim_clock *records = calloc(graph->node_count, sizeof *records);
+    for (size_t index = 0; index < graph->node_count; index++) {
+        const sim_node *node = &graph->nodes[index];
+        sim_stream *branch = launched->branches[node->branch];
+        switch (node->kind) {
+        case SIM_WORK: sim_submit(branch, node->job, node->call); break;
+        case SIM_RECORD: sim_merge(&records[index], &branch->clock); break;
+        case SIM_WAIT: sim_follow(branch, &records[node->record]); break;
+        }
+    }
+    for (size_t index = 0; index < graph->node_count; index++) sim_clear_clock(&records[index]);
+    free(records);
+}
+
+static CUresult end_launch(const void *payload) {
+    sim_drop_user_objects((sim_user_objects *)payload);
+    return CUDA_SUCCESS;
+}
+
+static void launch(const executable *launched, sim_stream *stream) {
+    sim_stream *origin = launched->branches[0];
+    for (size_t index = 0; index < launched->graph.branch_count; index++) {
+        sim_stream *branch = launched->branches[index];
+        branch->context = stream->context;
+        snprintf(branch->name, sizeof branch->name, "%.48s (branch %zu of a graph)", stream->name, index);
+    }
+    sim_follow(origin, &stream->clock);
+    submit_nodes(launched);
+    for (size_t index = 1; index < launched->graph.branch_count; index++)
+        sim_follow(origin, &launched->branches[index]->clock);
+    sim_user_objects held = hold_again(&launched->graph.user_objects);
+    sim_submit(origin, (sim_job){end_launch, &held, sizeof held, NULL, 0}, "cuGraphLaunch");
+    sim_follow(stream, &origin->clock);
+    sim_limit_queue(origin);
+}
+
+CUresult cuGraphLaunch(CUgraphExec handle, CUstream stream_handle) {
     DRIVER_CALL();
-    sim_graph *executable = sim_get("executable graph", handle);
-    sim_stream *target = sim_stream_of(stream);
-    if (!executable || !target) return CUDA_ERROR_INVALID_VALUE;
-    if (target->capture) return sim_break_capture(target->capture);
-    for (sim_work *work = executable->queue.first; work; work = work->next)
-        TRY(sim_enqueue(stream, work->action, work->payload, work->size));
-    sim_user_objects held = hold_again(&executable->user_objects);
-    return sim_enqueue(stream, end_launch, &held, sizeof held);
+    GET_STREAM(stream, stream_handle);
+    const executable *found = sim_get("executable graph", handle);
+    if (!found) return sim_failure(CUDA_ERROR_INVALID_VALUE);
+    TRY(sim_require(stream->context));
+    if (stream->capture)
+        return sim_break_capture(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "the stream is capturing");
+    TRY(sim_check_implicit(stream));
+    sim_follow_implicitly(stream);
+    launch(found, stream);
+    sim_limit_queue(stream);
+    return CUDA_SUCCESS;
 }
 
 CUresult cuGraphDestroy(CUgraph handle) {
     DRIVER_RELEASE();
-    return destroy("graph", handle) ? injected : CUDA_ERROR_INVALID_VALUE;
+    sim_graph *graph = finished_graph(handle);
+    if (!graph) return sim_failure(CUDA_ERROR_INVALID_VALUE);
+    sim_destroy_graph(graph);
+    return injected;
 }
 
 CUresult cuGraphExecDestroy(CUgraphExec handle) {
     DRIVER_RELEASE();
-    return destroy("executable graph", handle) ? injected : CUDA_ERROR_INVALID_VALUE;
+    executable *found = sim_get("executable graph", handle);
+    if (!found) return sim_failure(CUDA_ERROR_INVALID_VALUE);
+    for (size_t branch = 0; branch < found->graph.branch_count; branch++) sim_retire(found->branches[branch]);
+    sim_clear_graph(&found->graph);
+    sim_delete("executable graph", handle);
+    return injected;
 }

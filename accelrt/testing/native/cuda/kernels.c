@@ -38,8 +38,9 @@ CUresult cuModuleLoadDataEx(CUmodule *handle, const void *image, unsigned int co
                             void **values) {
     DRIVER_CALL();
     TRY(sim_require(NULL));
+    TRY(sim_unsafe_call());
     size_t size = image_size(image);
-    if (!size) return CUDA_ERROR_INVALID_IMAGE;
+    if (!size) return sim_fail(CUDA_ERROR_INVALID_IMAGE, "it is neither a cubin nor PTX with a .version");
     module *made = sim_new("module", sizeof *made + size, handle);
     made->context = sim_current()->handle, made->size = size;
     memcpy(made->image, image, size);
@@ -57,13 +58,13 @@ CUresult cuModuleUnload(CUmodule handle) {
     size_t position = 0;
     for (function *next; (next = sim_next("kernel", &position));)
         if (next->module == handle) sim_delete("kernel", next->handle);
-    return sim_delete("module", handle) ? injected : CUDA_ERROR_INVALID_HANDLE;
+    return sim_delete("module", handle) ? injected : sim_failure(CUDA_ERROR_INVALID_HANDLE);
 }
 
 CUresult cuModuleGetFunction(CUfunction *handle, CUmodule module_handle, const char *name) {
     DRIVER_CALL();
     module *owner = sim_get("module", module_handle);
-    if (!owner) return CUDA_ERROR_INVALID_HANDLE;
+    if (!owner) return sim_failure(CUDA_ERROR_INVALID_HANDLE);
     function found = {.module = module_handle, .shared_limit = DEFAULT_SHARED_LIMIT};
     found.count = sim.describe_kernel(owner->image, owner->size, name, found.sizes, PARAMETER_LIMIT);
     if (found.count < 0) return CUDA_ERROR_NOT_FOUND;
@@ -76,13 +77,13 @@ CUresult cuModuleGetFunction(CUfunction *handle, CUmodule module_handle, const c
 CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfunction handle) {
     DRIVER_CALL();
     *value = attribute == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK ? 1024 : 0;
-    return sim_get("kernel", handle) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+    return sim_get("kernel", handle) ? CUDA_SUCCESS : sim_failure(CUDA_ERROR_INVALID_HANDLE);
 }
 
 CUresult cuFuncSetAttribute(CUfunction handle, CUfunction_attribute attribute, int value) {
     DRIVER_CALL();
     function *found = sim_get("kernel", handle);
-    if (!found) return CUDA_ERROR_INVALID_HANDLE;
+    if (!found) return sim_failure(CUDA_ERROR_INVALID_HANDLE);
     if (attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) found->shared_limit = value;
     return CUDA_SUCCESS;
 }
@@ -90,8 +91,8 @@ CUresult cuFuncSetAttribute(CUfunction handle, CUfunction_attribute attribute, i
 CUresult cuFuncGetParamInfo(CUfunction handle, size_t index, size_t *offset, size_t *size) {
     DRIVER_CALL();
     function *found = sim_get("kernel", handle);
-    if (!found) return CUDA_ERROR_INVALID_HANDLE;
-    if (index >= (size_t)found->count) return CUDA_ERROR_INVALID_VALUE;
+    if (!found) return sim_failure(CUDA_ERROR_INVALID_HANDLE);
+    if (index >= (size_t)found->count) return sim_failure(CUDA_ERROR_INVALID_VALUE);
     size_t end = 0;
     for (size_t each = 0; each <= index; each++) {
         *size = found->sizes[each];
@@ -104,8 +105,8 @@ CUresult cuFuncGetParamInfo(CUfunction handle, size_t index, size_t *offset, siz
 static CUresult run_launch(const void *payload) {
     const launch *job = payload;
     function *found = sim_get("kernel", job->function);
-    return found && !sim.run_kernel(found->name, job->dimensions, job->values) ? CUDA_SUCCESS
-                                                                               : CUDA_ERROR_LAUNCH_FAILED;
+    bool failed = !found || sim.run_kernel(found->name, job->dimensions, job->values);
+    return failed ? CUDA_ERROR_LAUNCH_FAILED : CUDA_SUCCESS;
 }
 
 CUresult cuLaunchKernel(CUfunction handle, unsigned int grid_x, unsigned int grid_y, unsigned int grid_z,
@@ -113,14 +114,21 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned int grid_x, unsigned int gri
                         CUstream stream, void **parameters, void **extra) {
     DRIVER_CALL();
     function *found = sim_get("kernel", handle);
-    if (!found) return CUDA_ERROR_INVALID_HANDLE;
+    if (!found) return sim_failure(CUDA_ERROR_INVALID_HANDLE);
     TRY(sim_require(((module *)sim_get("module", found->module))->context));
     uint64_t threads = (uint64_t)block_x * block_y * block_z;
     if (!grid_x || !grid_y || !grid_z || !threads || threads > 1024 || shared_bytes > (unsigned)found->shared_limit)
-        return CUDA_ERROR_INVALID_VALUE;
+        return sim_fail(CUDA_ERROR_INVALID_VALUE, "the grid, the block or the shared memory is outside the limits");
     launch job = {handle, {grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes}, {{0}}};
-    for (int index = 0; index < found->count; index++)
+    sim_access reaches[PARAMETER_LIMIT];
+    size_t reach_count = 0;
+    for (int index = 0; index < found->count; index++) {
+        const void *address;
         memcpy(job.values[index], parameters[index],
                found->sizes[index] < VALUE_BYTES ? found->sizes[index] : VALUE_BYTES);
-    return sim_enqueue(stream, run_launch, &job, offsetof(launch, values) + found->count * VALUE_BYTES);
+        memcpy(&address, job.values[index], sizeof address);
+        if (found->sizes[index] == sizeof address && sim_block_at(address)) reaches[reach_count++] = sim_reach(address);
+    }
+    size_t size = offsetof(launch, values) + found->count * VALUE_BYTES;
+    return sim_enqueue(stream, (sim_job){run_launch, &job, size, reaches, reach_count});
 }

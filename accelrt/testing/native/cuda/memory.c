@@ -1,4 +1,4 @@
-/* Allocation, copies and memsets. Even a copy of pageable memory is deferred, as the driver's contract allows. */
+/* Allocation, and what is known of a pointer. */
 #include "driver.h"
 
 static CUresult allocate(sim_block_kind kind, size_t size, void **address) {
@@ -46,13 +46,18 @@ CUresult cuMemFreeHost(void *address) {
 
 CUresult cuMemHostUnregister(void *address) {
     DRIVER_RELEASE();
+    TRY(sim_unsafe_call());
     return sim_free(SIM_REGISTERED, address) ? CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED : injected;
+}
+
+static CUresult not_cuda_memory(const void *address) {
+    return sim_fail(CUDA_ERROR_INVALID_VALUE, "%p is neither device memory nor pinned", address);
 }
 
 CUresult cuMemHostGetDevicePointer_v2(CUdeviceptr *address, void *host, unsigned int flags) {
     DRIVER_CALL();
     *address = (CUdeviceptr)host;
-    return sim_block_at(host) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+    return sim_block_at(host) ? CUDA_SUCCESS : not_cuda_memory(host);
 }
 
 CUresult cuMemGetInfo_v2(size_t *available, size_t *total) {
@@ -85,7 +90,7 @@ static CUresult describe(void *value, CUpointer_attribute attribute, CUdeviceptr
     case CU_POINTER_ATTRIBUTE_BUFFER_ID:
     case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR: *(char **)value = block->address; break;
     case CU_POINTER_ATTRIBUTE_RANGE_SIZE: *(size_t *)value = block->size; break;
-    default: return CUDA_ERROR_INVALID_VALUE;
+    default: return sim_failure(CUDA_ERROR_INVALID_VALUE);
     }
     return CUDA_SUCCESS;
 }
@@ -93,7 +98,7 @@ static CUresult describe(void *value, CUpointer_attribute attribute, CUdeviceptr
 CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdeviceptr address) {
     DRIVER_CALL();
     const sim_block *block = sim_block_at((void *)address);
-    return block ? describe(value, attribute, address, block) : CUDA_ERROR_INVALID_VALUE;
+    return block ? describe(value, attribute, address, block) : not_cuda_memory((void *)address);
 }
 
 CUresult cuPointerGetAttributes(unsigned int count, CUpointer_attribute *attributes, void **values,
@@ -107,99 +112,5 @@ CUresult cuPointerGetAttributes(unsigned int count, CUpointer_attribute *attribu
 
 CUresult cuPointerSetAttribute(const void *value, CUpointer_attribute attribute, CUdeviceptr address) {
     DRIVER_CALL();
-    return sim_block_at((void *)address) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
-}
-
-typedef struct {
-    void *target;
-    const void *source;
-    size_t size;
-} copy;
-
-static CUresult run_copy(const void *payload) {
-    const copy *job = payload;
-    void *target = sim_any_bytes(job->target, job->size), *source = sim_any_bytes(job->source, job->size);
-    if (!target || !source) return CUDA_ERROR_ILLEGAL_ADDRESS;
-    memmove(target, source, job->size);
-    return CUDA_SUCCESS;
-}
-
-static CUresult enqueue_copy(void *target, const void *source, size_t size, CUstream stream) {
-    if (!size) return CUDA_SUCCESS;
-    if (!sim_any_bytes(target, size) || !sim_any_bytes(source, size)) return CUDA_ERROR_INVALID_VALUE;
-    return sim_enqueue(stream, run_copy, &(copy){target, source, size}, sizeof(copy));
-}
-
-CUresult cuMemcpyAsync(CUdeviceptr target, CUdeviceptr source, size_t size, CUstream stream) {
-    DRIVER_CALL();
-    return enqueue_copy((void *)target, (void *)source, size, stream);
-}
-
-CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr target, const void *source, size_t size, CUstream stream) {
-    DRIVER_CALL();
-    if (size && !sim_device_bytes((void *)target, size)) return CUDA_ERROR_INVALID_VALUE;
-    return enqueue_copy((void *)target, source, size, stream);
-}
-
-CUresult cuMemcpyDtoHAsync_v2(void *target, CUdeviceptr source, size_t size, CUstream stream) {
-    DRIVER_CALL();
-    if (size && !sim_device_bytes((void *)source, size)) return CUDA_ERROR_INVALID_VALUE;
-    return enqueue_copy(target, (void *)source, size, stream);
-}
-
-typedef struct {
-    void *target;
-    size_t count, width;
-    unsigned int value;
-} fill;
-
-static CUresult run_fill(const void *payload) {
-    const fill *job = payload;
-    char *target = sim_device_bytes(job->target, job->count * job->width);
-    if (!target) return CUDA_ERROR_ILLEGAL_ADDRESS;
-    if (job->width == 1) memset(target, job->value, job->count);
-    else
-        for (size_t index = 0; index < job->count; index++)
-            memcpy(target + index * job->width, &job->value, job->width);
-    return CUDA_SUCCESS;
-}
-
-static CUresult enqueue_fill(CUdeviceptr target, unsigned int value, size_t width, size_t count, CUstream stream) {
-    if (!count) return CUDA_SUCCESS;
-    if (target % width || !sim_device_bytes((void *)target, count * width)) return CUDA_ERROR_INVALID_VALUE;
-    return sim_enqueue(stream, run_fill, &(fill){(void *)target, count, width, value}, sizeof(fill));
-}
-
-CUresult cuMemsetD8Async(CUdeviceptr target, unsigned char value, size_t count, CUstream stream) {
-    DRIVER_CALL();
-    return enqueue_fill(target, value, 1, count, stream);
-}
-
-CUresult cuMemsetD16Async(CUdeviceptr target, unsigned short value, size_t count, CUstream stream) {
-    DRIVER_CALL();
-    return enqueue_fill(target, value, 2, count, stream);
-}
-
-CUresult cuMemsetD32Async(CUdeviceptr target, unsigned int value, size_t count, CUstream stream) {
-    DRIVER_CALL();
-    return enqueue_fill(target, value, 4, count, stream);
-}
-
-/* The blocking forms, for other clients. */
-static CUresult finish(CUresult enqueued) { return enqueued ? enqueued : cuStreamSynchronize(NULL); }
-
-CUresult cuMemcpy(CUdeviceptr target, CUdeviceptr source, size_t size) {
-    return finish(cuMemcpyAsync(target, source, size, NULL));
-}
-
-CUresult cuMemcpyHtoD_v2(CUdeviceptr target, const void *source, size_t size) {
-    return finish(cuMemcpyHtoDAsync_v2(target, source, size, NULL));
-}
-
-CUresult cuMemcpyDtoH_v2(void *target, CUdeviceptr source, size_t size) {
-    return finish(cuMemcpyDtoHAsync_v2(target, source, size, NULL));
-}
-
-CUresult cuMemsetD8_v2(CUdeviceptr target, unsigned char value, size_t count) {
-    return finish(cuMemsetD8Async(target, value, count, NULL));
+    return sim_block_at((void *)address) ? CUDA_SUCCESS : not_cuda_memory((void *)address);
 }

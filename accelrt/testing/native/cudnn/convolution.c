@@ -142,8 +142,7 @@ static CUresult run_convolution(const void *payload) {
     size_t places = count / channels / conv->y_tensor.shape[0];
     const void *z = conv->z_scale ? sim_device_bytes(conv->z, count * sim_itemsize(type)) : NULL;
     const void *bias = conv->bias ? sim_device_bytes(conv->bias, channels * sim_itemsize(type)) : NULL;
-    if ((conv->z_scale && !z) || (conv->bias && !bias) ||
-        (conv->workspace_size && !sim_device_bytes(conv->workspace, conv->workspace_size)))
+    if ((conv->z_scale && !z) || (conv->bias && !bias) || !sim_use_workspace(conv->workspace, conv->workspace_size))
         return CUDA_ERROR_ILLEGAL_ADDRESS;
     double *sums = convolve(conv);
     for (size_t index = 0; sums && index < count; index++) {
@@ -154,6 +153,19 @@ static CUresult run_convolution(const void *payload) {
     return blend_into(conv->y, &conv->y_tensor, sums, 1, 0);
 }
 
+/* What the real library wants of a fused convolution, and its workspace query does not say. */
+static cudnnStatus_t check_fused(const job *conv, cudnnConvolutionFwdAlgo_t algorithm) {
+    const void *pointers[] = {conv->x, conv->w, conv->z, conv->bias, conv->y, conv->workspace};
+    const char *names[] = {"x", "w", "z", "bias", "y", "the workspace"};
+    for (size_t index = 0; index < SIM_COUNT(pointers); index++)
+        if ((uintptr_t)pointers[index] % 16)
+            sim_violation(0, "%s is at %p, which is not a multiple of 16", names[index], pointers[index]);
+    size_t wanted = workspace_for(algorithm) + 4 * (size_t)conv->y_tensor.shape[1];
+    if (conv->x_tensor.dtype != CUDNN_DATA_BFLOAT16 || conv->workspace_size >= wanted) return CUDNN_STATUS_SUCCESS;
+    return sim_fail(CUDNN_STATUS_BAD_PARAM, "a fused bfloat16 convolution needs %zu bytes of workspace, and has %zu",
+                    wanted, conv->workspace_size);
+}
+
 static cudnnStatus_t enqueue_convolution(cudnnHandle_t handle, job conv, void *geometry, void *x_tensor, void *filter,
                                          void *y_tensor, cudnnConvolutionFwdAlgo_t algorithm, const void *alpha,
                                          const void *z_scale) {
@@ -162,8 +174,17 @@ static cudnnStatus_t enqueue_convolution(cudnnHandle_t handle, job conv, void *g
     cudnnStatus_t status = describe(&conv, geometry, x_tensor, filter);
     if (status) return status;
     REQUIRE(!memcmp(to, &conv.y_tensor, sizeof *to) && conv.workspace_size >= workspace_for(algorithm));
+    if (conv.bias && (status = check_fused(&conv, algorithm))) return status;
     conv.alpha = sim_scale(alpha, type_of(to->dtype)), conv.z_scale = sim_scale(z_scale, type_of(to->dtype));
-    return enqueue(found, run_convolution, &conv, sizeof conv);
+    sim_access accesses[] = {
+        access_to(conv.x, &conv.x_tensor, SIM_READS),
+        access_to(conv.w, &conv.filter, SIM_READS),
+        access_to(conv.y, to, SIM_WRITES),
+        access_to(conv.z_scale ? conv.z : NULL, to, SIM_READS),
+        sim_span(SIM_READS, conv.bias, to->shape[1] * sim_itemsize(type_of(to->dtype))),
+        sim_span(SIM_WRITES, conv.workspace, conv.workspace_size),
+    };
+    return enqueue(found, (sim_job){run_convolution, &conv, sizeof conv, accesses, SIM_COUNT(accesses)});
 }
 
 cudnnStatus_t cudnnConvolutionForward(cudnnHandle_t handle, const void *alpha, cudnnTensorDescriptor_t x_tensor,

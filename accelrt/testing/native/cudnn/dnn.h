@@ -28,6 +28,10 @@ static inline size_t count_of(const tensor *of) {
     return (size_t)of->shape[0] * of->shape[1] * of->shape[2] * of->shape[3];
 }
 
+static inline sim_access access_to(const void *address, const tensor *of, sim_use use) {
+    return sim_span(use, address, count_of(of) * sim_itemsize(type_of(of->dtype)));
+}
+
 static inline bool uses_tf32(cudnnDataType_t dtype, cudnnMathType_t math) {
     return dtype == CUDNN_DATA_FLOAT && math != CUDNN_FMA_MATH;
 }
@@ -35,12 +39,12 @@ static inline bool uses_tf32(cudnnDataType_t dtype, cudnnMathType_t math) {
 double activate(cudnnActivationMode_t mode, double value);
 /* y = alpha * values + beta * y. It frees `values`, which is NULL after a bad address. */
 CUresult blend_into(void *y, const tensor *of, double *values, double alpha, double beta);
-cudnnStatus_t enqueue(const dnn *handle, sim_action action, const void *payload, size_t size);
+cudnnStatus_t enqueue(const dnn *handle, sim_job work);
 
 #define DNN_CALL() SIM_MAY_FAIL(CUDNN_STATUS_INTERNAL_ERROR)
 #define GET(type, name, handle) \
     type *name = sim_get("cuDNN " #type, handle); \
-    if (!name) return CUDNN_STATUS_BAD_PARAM
+    if (!name) return sim_failure(CUDNN_STATUS_BAD_PARAM)
 #define REQUIRE(condition) \
     if (!(condition)) return sim_violation(CUDNN_STATUS_BAD_PARAM, "%s", #condition " does not hold")
 
@@ -52,5 +56,5 @@ cudnnStatus_t enqueue(const dnn *handle, sim_action action, const void *payload,
     } \
     cudnnStatus_t cudnnDestroy##Name##Descriptor(cudnn##Name##Descriptor_t handle) { \
         SIM_CALL(CUDNN_STATUS_INTERNAL_ERROR); \
-        return sim_delete("cuDNN " #type, handle) ? injected : CUDNN_STATUS_BAD_PARAM; \
+        return sim_delete("cuDNN " #type, handle) ? injected : sim_failure(CUDNN_STATUS_BAD_PARAM); \
     }

@@ -79,5 +79,6 @@ cudnnStatus_t cudnnPoolingForward(cudnnHandle_t handle, cudnnPoolingDescriptor_t
     GET(tensor, to, y_tensor);
     REQUIRE(to->shape[2] == extent(geometry, from, 0) && to->shape[3] == extent(geometry, from, 1));
     job pool = {*geometry, *from, *to, x, y, sim_scale(alpha, type_of(to->dtype)), sim_scale(beta, type_of(to->dtype))};
-    return enqueue(found, run_pooling, &pool, sizeof pool);
+    sim_access accesses[] = {access_to(x, from, SIM_READS), access_to(y, to, SIM_WRITES)};
+    return enqueue(found, (sim_job){run_pooling, &pool, sizeof pool, accesses, SIM_COUNT(accesses)});
 }

@@ -189,7 +189,7 @@ static CUresult run_rnn(const void *payload) {
     long length_sum = 0;
     for (int sequence = 0; lengths && sequence < pass->data.batch; sequence++) length_sum += lengths[sequence];
     bool valid =
-        lengths && weights && values && state[0] && state[1] && sim_device_bytes(pass->workspace, WORKSPACE_BYTES);
+        lengths && weights && values && state[0] && state[1] && sim_use_workspace(pass->workspace, WORKSPACE_BYTES);
     if (valid && length_sum != pass->data.length_sum)
         valid = sim_violation(0, "the lengths on the device are not the descriptor's");
     for (int layer = 0; valid && layer < network->layers; layer++)
@@ -225,5 +225,17 @@ cudnnStatus_t cudnnRNNForward(cudnnHandle_t handle, cudnnRNNDescriptor_t rnn_han
     REQUIRE(network->algorithm == CUDNN_RNN_ALGO_STANDARD || network->built_for == in->batch);
     if (in->ragged && (packed || network->algorithm != CUDNN_RNN_ALGO_STANDARD)) return CUDNN_STATUS_NOT_SUPPORTED;
     job pass = {*network, *in, device_lengths, x, weights, workspace, {hx, cx}, y, {hy, cy}, weights_size};
-    return enqueue(found, run_rnn, &pass, sizeof pass);
+    size_t itemsize = sim_itemsize(type_of(network->dtype)), rows = (size_t)in->steps * in->batch;
+    sim_access accesses[] = {
+        sim_span(SIM_READS, device_lengths, in->batch * sizeof *device_lengths),
+        sim_span(SIM_READS, weights, weight_count(network) * itemsize),
+        sim_span(SIM_READS, x, rows * in->width * itemsize),
+        access_to(hx, state, SIM_READS),
+        access_to(cx, state, SIM_READS),
+        sim_span(SIM_WRITES, y, rows * out->width * itemsize),
+        access_to(hy, state, SIM_WRITES),
+        access_to(cy, state, SIM_WRITES),
+        sim_span(SIM_WRITES, workspace, workspace_size),
+    };
+    return enqueue(found, (sim_job){run_rnn, &pass, sizeof pass, accesses, SIM_COUNT(accesses)});
 }

@@ -14,14 +14,17 @@ cudnnStatus_t cudnnAdvVersionCheck(void) { return CUDNN_STATUS_SUCCESS; }
 
 cudnnStatus_t cudnnCreate(cudnnHandle_t *handle) {
     DNN_CALL();
-    if (sim_require(NULL)) return CUDNN_STATUS_NOT_INITIALIZED;
+    if (sim_require(NULL) || sim_unsafe_call()) return sim_failure(CUDNN_STATUS_NOT_INITIALIZED);
     ((dnn *)sim_new("cuDNN dnn", sizeof(dnn), handle))->context = sim_current()->handle;
     return CUDNN_STATUS_SUCCESS;
 }
 
 cudnnStatus_t cudnnDestroy(cudnnHandle_t handle) {
     SIM_CALL(CUDNN_STATUS_INTERNAL_ERROR);
-    return !sim_unsafe_call() && sim_delete("cuDNN dnn", handle) ? injected : CUDNN_STATUS_BAD_PARAM;
+    GET(dnn, found, handle);
+    bool refused = sim_drain(found->context) || sim_unsafe_call();
+    sim_delete("cuDNN dnn", handle);
+    return refused ? sim_failure(CUDNN_STATUS_EXECUTION_FAILED) : injected;
 }
 
 cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, CUstream stream) {
@@ -31,9 +34,9 @@ cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, CUstream stream) {
     return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t enqueue(const dnn *handle, sim_action action, const void *payload, size_t size) {
-    bool failed = sim_require(handle->context) || sim_enqueue(handle->stream, action, payload, size);
-    return failed ? CUDNN_STATUS_EXECUTION_FAILED : CUDNN_STATUS_SUCCESS;
+cudnnStatus_t enqueue(const dnn *handle, sim_job work) {
+    bool failed = sim_require(handle->context) || sim_enqueue(handle->stream, work);
+    return failed ? sim_failure(CUDNN_STATUS_EXECUTION_FAILED) : CUDNN_STATUS_SUCCESS;
 }
 
 DESCRIPTOR(Tensor, tensor)
@@ -139,7 +142,8 @@ static cudnnStatus_t enqueue_elementwise(cudnnHandle_t handle, cudnnActivationMo
     for (int axis = 0; axis < 4; axis++) REQUIRE(from->shape[axis] == 1 || from->shape[axis] == to->shape[axis]);
     elementwise job = {*from, *to, x, y, sim_scale(alpha, type_of(to->dtype)), sim_scale(beta, type_of(to->dtype)),
                        mode};
-    return enqueue(found, run_elementwise, &job, sizeof job);
+    sim_access accesses[] = {access_to(x, from, SIM_READS), access_to(y, to, SIM_WRITES)};
+    return enqueue(found, (sim_job){run_elementwise, &job, sizeof job, accesses, SIM_COUNT(accesses)});
 }
 
 cudnnStatus_t cudnnAddTensor(cudnnHandle_t handle, const void *alpha, cudnnTensorDescriptor_t x_tensor, const void *x,

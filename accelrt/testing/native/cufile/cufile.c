@@ -10,7 +10,7 @@
 
 SIM_STAND_IN;
 
-enum { BATCH_LIMIT = 128 };
+enum { BATCH_LIMIT = 128, CHUNK_BYTES = 1 << 20 };
 
 #define RESULT(code) ((CUfileError_t){(CUfileOpError)(code), CUDA_SUCCESS})
 #define CUFILE_CALL() \
@@ -30,6 +30,7 @@ typedef struct {
 typedef struct {
     unsigned capacity, pending;
     CUfileIOParams_t requests[BATCH_LIMIT];
+    sim_stream *accesses[BATCH_LIMIT];
 } batch;
 
 static long open_count;
@@ -103,40 +104,93 @@ CUfileError_t cuFileBufDeregister(const void *base) {
 /* A positive code goes in errno, and a negative one is returned. */
 static ssize_t fail_with(int code) { return code < 0 ? code : (errno = code, -1); }
 
-static ssize_t transfer(CUfileHandle_t handle, const void *base, size_t size, off_t offset, off_t skipped, bool write) {
-    file *found = sim_get("cuFile handle", handle);
-    buffer *known = registered(base);
-    const char *address = (const char *)base + skipped;
-    if (!found) return fail_with(CU_FILE_HANDLE_NOT_REGISTERED);
-    if (offset < 0 || skipped < 0) return fail_with(CU_FILE_INVALID_VALUE);
-    if (known && skipped + size > known->size) return fail_with(CU_FILE_INVALID_MAPPING_RANGE);
-    char *bytes = sim_any_bytes(address, size);
-    if (!bytes) return fail_with(CU_FILE_CUDA_POINTER_INVALID);
-    if (bytes != address && sim_require(sim_block_at(address)->context))
-        return fail_with(CU_FILE_CUDA_CONTEXT_MISMATCH);
-    if (sim.transfer_limit && size > (size_t)sim.transfer_limit) size = sim.transfer_limit;
-    int descriptor = found->descriptor;
-    char path[32];
+typedef struct {
+    CUfileHandle_t handle;
+    const void *base;
+    size_t size;
+    off_t offset, skipped;
+    bool write;
+} transfer;
+
+/* A read stops at the end of the file. */
+static sim_access access_of(const transfer *job) {
+    const file *found = sim_find("cuFile handle", job->handle);
+    size_t size = job->size;
+    struct stat facts;
+    if (!job->write && found && !fstat(found->descriptor, &facts) && S_ISREG(facts.st_mode)) {
+        size_t left = job->offset >= 0 && job->offset < facts.st_size ? facts.st_size - job->offset : 0;
+        if (size > left) size = left;
+    }
+    return sim_span(job->write ? SIM_READS : SIM_WRITES, (const char *)job->base + job->skipped, size);
+}
+
+/* Memory changes only under the lock, or a kernel that runs meanwhile would seem to have changed it. */
+static ssize_t move_chunk(int descriptor, char *address, size_t size, off_t offset, bool write, bool unlock) {
+    char *chunk = malloc(size), *bytes = sim_any_bytes(address, size);
+    if (bytes && write) memcpy(chunk, bytes, size);
+    if (unlock) sim_unlock();
+    ssize_t count = !bytes  ? -1
+                    : write ? pwrite(descriptor, chunk, size, offset)
+                            : pread(descriptor, chunk, size, offset);
+    int error = bytes ? errno : EFAULT;
+    if (unlock) sim_lock();
+    if (count > 0 && !write && (bytes = sim_any_bytes(address, count))) memcpy(bytes, chunk, count);
+    free(chunk);
+    return count < 0 ? -error : count;
+}
+
+static ssize_t move(int descriptor, const transfer *job, size_t size, bool unlock) {
+    char path[32], *address = (char *)job->base + job->skipped;
     /* The real one takes any alignment on an O_DIRECT descriptor. */
     int flags = fcntl(descriptor, F_GETFL), plain = descriptor;
     snprintf(path, sizeof path, "/proc/self/fd/%d", descriptor);
     if (flags & O_DIRECT) plain = open(path, (flags & O_ACCMODE) | O_CLOEXEC);
-    sim_unlock();
-    ssize_t count = write ? pwrite(plain, bytes, size, offset) : pread(plain, bytes, size, offset);
-    int error = errno;
+    size_t done = 0;
+    ssize_t count;
+    do {
+        size_t chunk = size - done < CHUNK_BYTES ? size - done : CHUNK_BYTES;
+        count = move_chunk(plain, address + done, chunk, job->offset + done, job->write, unlock);
+        if (count > 0) done += count;
+    } while (count == CHUNK_BYTES && done < size);
     if (plain != descriptor) close(plain);
-    sim_lock();
-    return count < 0 ? fail_with(error == EBADF ? CU_FILE_INVALID_FILE_OPEN_FLAG : error) : count;
+    if (count >= 0 || done) return done;
+    return fail_with(count == -EBADF ? CU_FILE_INVALID_FILE_OPEN_FLAG : -count);
+}
+
+/* Only the host's own calls need a context, and let other threads in. */
+static ssize_t perform(const transfer *job, bool on_host) {
+    file *found = sim_get("cuFile handle", job->handle);
+    buffer *known = registered(job->base);
+    const char *address = (const char *)job->base + job->skipped;
+    if (!found) return fail_with(CU_FILE_HANDLE_NOT_REGISTERED);
+    if (job->offset < 0 || job->skipped < 0) return fail_with(CU_FILE_INVALID_VALUE);
+    if (known && job->skipped + job->size > known->size) return fail_with(CU_FILE_INVALID_MAPPING_RANGE);
+    char *bytes = sim_any_bytes(address, job->size);
+    if (!bytes) return fail_with(CU_FILE_CUDA_POINTER_INVALID);
+    if (on_host && bytes != address && sim_require(sim_block_at(address)->context))
+        return fail_with(CU_FILE_CUDA_CONTEXT_MISMATCH);
+    bool limited = sim.transfer_limit && job->size > (size_t)sim.transfer_limit;
+    return move(found->descriptor, job, limited ? (size_t)sim.transfer_limit : job->size, on_host);
+}
+
+static ssize_t perform_now(transfer job) {
+    sim_stream *access = sim_begin_host_access(access_of(&job));
+    ssize_t count = perform(&job, true);
+    int error = errno;
+    sim_end_host_access(access);
+    errno = error;
+    return count;
 }
 
 ssize_t cuFileRead(CUfileHandle_t handle, void *base, size_t size, off_t file_offset, off_t base_offset) {
     SIM_CALL(CU_FILE_INTERNAL_ERROR);
-    return injected ? fail_with(injected) : transfer(handle, base, size, file_offset, base_offset, false);
+    return injected ? fail_with(injected)
+                    : perform_now((transfer){handle, base, size, file_offset, base_offset, false});
 }
 
 ssize_t cuFileWrite(CUfileHandle_t handle, const void *base, size_t size, off_t file_offset, off_t base_offset) {
     SIM_CALL(CU_FILE_INTERNAL_ERROR);
-    return injected ? fail_with(injected) : transfer(handle, base, size, file_offset, base_offset, true);
+    return injected ? fail_with(injected) : perform_now((transfer){handle, base, size, file_offset, base_offset, true});
 }
 
 CUfileError_t cuFileBatchIOSetUp(CUfileBatchHandle_t *handle, unsigned int capacity) {
@@ -146,14 +200,23 @@ CUfileError_t cuFileBatchIOSetUp(CUfileBatchHandle_t *handle, unsigned int capac
     return RESULT(0);
 }
 
+static transfer transfer_of(const CUfileIOParams_t *request) {
+    const accelrt_CUfileRange *range = &request->u.batch;
+    return (transfer){request->fh,        range->devPtr_base,   range->size,
+                      range->file_offset, range->devPtr_offset, request->opcode == CUFILE_WRITE};
+}
+
 CUfileError_t cuFileBatchIOSubmit(CUfileBatchHandle_t handle, unsigned int count, CUfileIOParams_t *requests,
                                   unsigned int flags) {
     CUFILE_CALL();
     batch *found = sim_get("cuFile batch", handle);
     if (!found) return RESULT(CU_FILE_INVALID_VALUE);
     if (found->pending + count > found->capacity) return RESULT(CU_FILE_BATCH_FULL);
-    memcpy(found->requests + found->pending, requests, count * sizeof *requests);
-    found->pending += count;
+    for (unsigned index = 0; index < count; index++) {
+        transfer job = transfer_of(&requests[index]);
+        found->accesses[found->pending] = sim_begin_host_access(access_of(&job));
+        found->requests[found->pending++] = requests[index];
+    }
     return RESULT(0);
 }
 
@@ -166,23 +229,29 @@ CUfileError_t cuFileBatchIOGetStatus(CUfileBatchHandle_t handle, unsigned int le
     if (*count > (found->pending + 1) / 2) *count = (found->pending + 1) / 2;
     for (unsigned index = 0; index < *count; index++) {
         CUfileIOParams_t *request = &found->requests[--found->pending];
-        accelrt_CUfileRange *range = &request->u.batch;
-        ssize_t moved = transfer(request->fh, range->devPtr_base, range->size, range->file_offset, range->devPtr_offset,
-                                 request->opcode == CUFILE_WRITE);
+        sim_stream *access = found->accesses[found->pending];
+        transfer job = transfer_of(request);
+        ssize_t moved = perform(&job, true);
+        sim_end_host_access(access);
         events[index] = (CUfileIOEvents_t){request->cookie, moved < 0 ? CUFILE_FAILED : CUFILE_COMPLETE, moved};
     }
     return RESULT(0);
 }
 
+static void cancel(batch *found) {
+    while (found && found->pending) sim_end_host_access(found->accesses[--found->pending]);
+}
+
 CUfileError_t cuFileBatchIOCancel(CUfileBatchHandle_t handle) {
     SIM_CALL(CU_FILE_INTERNAL_ERROR);
     batch *found = sim_get("cuFile batch", handle);
-    if (found) found->pending = 0;
+    cancel(found);
     return RESULT(found ? injected : CU_FILE_INVALID_VALUE);
 }
 
 void cuFileBatchIODestroy(CUfileBatchHandle_t handle) {
     SIM_CALL(0);
+    cancel(sim_find("cuFile batch", handle));
     sim_delete("cuFile batch", handle);
 }
 
@@ -198,12 +267,15 @@ typedef struct {
 
 static CUresult run_ordered(const void *payload) {
     const ordered *job = payload;
-    *job->done = transfer(job->handle, job->base, *job->size, *job->file_offset, *job->base_offset, job->write);
+    transfer now = {job->handle, job->base, *job->size, *job->file_offset, *job->base_offset, job->write};
+    *job->done = perform(&now, false);
+    if (*job->done > 0) sim_touched(access_of(&now));
     return CUDA_SUCCESS;
 }
 
 static CUfileError_t enqueue(ordered job, CUstream stream) {
-    CUresult result = sim_enqueue(stream, run_ordered, &job, sizeof job);
+    sim_access reach = sim_reach(job.base);
+    CUresult result = sim_enqueue(stream, (sim_job){run_ordered, &job, sizeof job, &reach, 1});
     return (CUfileError_t){result ? CU_FILE_CUDA_DRIVER_ERROR : CU_FILE_SUCCESS, result};
 }
 

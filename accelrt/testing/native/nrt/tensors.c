@@ -16,7 +16,10 @@ NRT_STATUS nrt_tensor_allocate(nrt_tensor_placement_t placement, int core, size_
                                nrt_tensor_t **handle) {
     RUNTIME_CALL();
     if (placement != NRT_TENSOR_PLACEMENT_DEVICE || (uint32_t)core >= visible_cores()) return NRT_INVALID;
-    if (size >> 32 && sim.nrt_minor < 30) return sim_violation(NRT_INVALID, "4 GiB or more is undefined before 2.30");
+    if (size >> 32 && sim.nrt_minor < 30) {
+        sim_violation(0, "4 GiB or more is undefined before 2.30");
+        return NRT_INVALID;
+    }
     storage *made = size <= SIM_DEVICE_BYTES ? malloc(sizeof *made + size) : NULL;
     if (!made) return NRT_RESOURCE;
     *made = (storage){0, core, size};

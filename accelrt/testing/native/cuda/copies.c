@@ -1,0 +1,120 @@
+/* Copies and memsets. Even a copy of pageable memory is deferred, as the driver's contract allows. */
+#include "driver.h"
+
+typedef struct {
+    void *target;
+    const void *source;
+    size_t size;
+} copy;
+
+static CUresult run_copy(const void *payload) {
+    const copy *job = payload;
+    void *target = sim_any_bytes(job->target, job->size), *source = sim_any_bytes(job->source, job->size);
+    if (!target || !source) return CUDA_ERROR_ILLEGAL_ADDRESS;
+    memmove(target, source, job->size);
+    return CUDA_SUCCESS;
+}
+
+static CUresult enqueue_copy(void *target, const void *source, size_t size, CUstream stream) {
+    if (!size) return CUDA_SUCCESS;
+    if (!sim_any_bytes(target, size) || !sim_any_bytes(source, size)) return sim_failure(CUDA_ERROR_INVALID_VALUE);
+    copy job = {target, source, size};
+    sim_access accesses[] = {sim_span(SIM_WRITES, target, size), sim_span(SIM_READS, source, size)};
+    return sim_enqueue(stream, (sim_job){run_copy, &job, sizeof job, accesses, SIM_COUNT(accesses)});
+}
+
+static CUresult check_on_device(CUdeviceptr address, size_t size) {
+    return !size || sim_device_bytes((void *)address, size) ? CUDA_SUCCESS : sim_failure(CUDA_ERROR_INVALID_VALUE);
+}
+
+CUresult cuMemcpyAsync(CUdeviceptr target, CUdeviceptr source, size_t size, CUstream stream) {
+    DRIVER_CALL();
+    return enqueue_copy((void *)target, (void *)source, size, stream);
+}
+
+CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr target, const void *source, size_t size, CUstream stream) {
+    DRIVER_CALL();
+    TRY(check_on_device(target, size));
+    return enqueue_copy((void *)target, source, size, stream);
+}
+
+CUresult cuMemcpyDtoHAsync_v2(void *target, CUdeviceptr source, size_t size, CUstream stream) {
+    DRIVER_CALL();
+    TRY(check_on_device(source, size));
+    return enqueue_copy(target, (void *)source, size, stream);
+}
+
+typedef struct {
+    void *target;
+    size_t count, width;
+    unsigned int value;
+} fill;
+
+static CUresult run_fill(const void *payload) {
+    const fill *job = payload;
+    char *target = sim_device_bytes(job->target, job->count * job->width);
+    if (!target) return CUDA_ERROR_ILLEGAL_ADDRESS;
+    if (job->width == 1) memset(target, job->value, job->count);
+    else
+        for (size_t index = 0; index < job->count; index++)
+            memcpy(target + index * job->width, &job->value, job->width);
+    return CUDA_SUCCESS;
+}
+
+static CUresult enqueue_fill(CUdeviceptr target, unsigned int value, size_t width, size_t count, CUstream stream) {
+    if (!count) return CUDA_SUCCESS;
+    if (target % width) return sim_fail(CUDA_ERROR_INVALID_VALUE, "%#llx is not a multiple of %zu", target, width);
+    TRY(check_on_device(target, count * width));
+    fill job = {(void *)target, count, width, value};
+    sim_access access = sim_span(SIM_WRITES, job.target, count * width);
+    return sim_enqueue(stream, (sim_job){run_fill, &job, sizeof job, &access, 1});
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr target, unsigned char value, size_t count, CUstream stream) {
+    DRIVER_CALL();
+    return enqueue_fill(target, value, 1, count, stream);
+}
+
+CUresult cuMemsetD16Async(CUdeviceptr target, unsigned short value, size_t count, CUstream stream) {
+    DRIVER_CALL();
+    return enqueue_fill(target, value, 2, count, stream);
+}
+
+CUresult cuMemsetD32Async(CUdeviceptr target, unsigned int value, size_t count, CUstream stream) {
+    DRIVER_CALL();
+    return enqueue_fill(target, value, 4, count, stream);
+}
+
+/* The forms that use the legacy stream, for other clients. Only those with the host at one end wait. */
+static bool is_device_memory(CUdeviceptr address) {
+    const sim_block *block = sim_block_at((void *)address);
+    return block && block->kind == SIM_DEVICE;
+}
+
+static CUresult copy_on_legacy_stream(CUdeviceptr target, CUdeviceptr source, size_t size) {
+    TRY(enqueue_copy((void *)target, (void *)source, size, NULL));
+    return is_device_memory(target) && is_device_memory(source) ? CUDA_SUCCESS : synchronize_stream(NULL);
+}
+
+CUresult cuMemcpy(CUdeviceptr target, CUdeviceptr source, size_t size) {
+    DRIVER_CALL();
+    return copy_on_legacy_stream(target, source, size);
+}
+
+CUresult cuMemcpyHtoD_v2(CUdeviceptr target, const void *source, size_t size) {
+    DRIVER_CALL();
+    TRY(check_on_device(target, size));
+    return copy_on_legacy_stream(target, (CUdeviceptr)source, size);
+}
+
+CUresult cuMemcpyDtoH_v2(void *target, CUdeviceptr source, size_t size) {
+    DRIVER_CALL();
+    TRY(check_on_device(source, size));
+    return copy_on_legacy_stream((CUdeviceptr)target, source, size);
+}
+
+CUresult cuMemsetD8_v2(CUdeviceptr target, unsigned char value, size_t count) {
+    DRIVER_CALL();
+    TRY(enqueue_fill(target, value, 1, count, NULL));
+    return is_device_memory(target) ? CUDA_SUCCESS : synchronize_stream(NULL);
+}
