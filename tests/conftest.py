@@ -6,6 +6,7 @@ import sysconfig
 import numpy as np
 import pytest
 import support
+from driver import driver  # noqa: F401
 from hypothesis import HealthCheck, settings
 
 import accelrt
