@@ -7,7 +7,7 @@ from ctypes import Structure, byref, c_double, c_float, c_int, c_long, c_size_t,
 
 import numpy as np
 import pytest
-from driver import ILLEGAL_ADDRESS, library, ok, take_violations, violation
+from driver import GLOBAL, ILLEGAL_ADDRESS, INVALIDATED, RELAXED, library, ok, take_violations, violation
 
 from accelrt._core._tables import ENUMS
 
@@ -160,6 +160,13 @@ class TestFiles:
         ok(driver.fill(self.x, stream))
         with violation("cuFileWrite on the host reads"):
             self.transfer("Write", 32)
+
+    def test_a_transfer_is_unsafe_during_a_capture(self, driver):
+        stream = driver.begin(driver.stream(), GLOBAL)
+        assert driver.in_mode(RELAXED, lambda: self.transfer("Read", 32)) == 32
+        with violation("cuFileRead: not allowed during a capture"):
+            assert self.transfer("Read", 32) < 0
+        assert driver.end(stream) == INVALIDATED
 
     def test_a_read_stops_at_the_end_of_the_file_and_comes_before_later_work(self, driver):
         ok(driver.fill(self.x + 32, driver.stream(), nbytes=32))

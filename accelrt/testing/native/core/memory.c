@@ -60,12 +60,16 @@ CUresult sim_allocate(sim_block_kind kind, size_t size, void **address) {
     if (kind == SIM_REGISTERED) {
         if (sim_block_at(*address)) return CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
     } else {
-        if (size > SIM_DEVICE_BYTES || device_bytes_taken(&block) > SIM_DEVICE_BYTES - used_bytes[block.device])
-            return CUDA_ERROR_OUT_OF_MEMORY;
+        size_t left = SIM_DEVICE_BYTES - used_bytes[block.device];
+        if (size > SIM_DEVICE_BYTES || device_bytes_taken(&block) > left)
+            return sim_fail(CUDA_ERROR_OUT_OF_MEMORY, "the simulated device has %zu bytes left", left);
         if (posix_memalign((void **)&block.bytes, kind == SIM_DEVICE ? 16 : PAGE, size))
-            return CUDA_ERROR_OUT_OF_MEMORY;
+            return sim_fail(CUDA_ERROR_OUT_OF_MEMORY, "the host has no memory for the simulator");
         block.address = kind == SIM_DEVICE ? unused_range(size) : block.bytes;
-        if (!block.address) return free(block.bytes), CUDA_ERROR_OUT_OF_MEMORY;
+        if (!block.address) {
+            free(block.bytes);
+            return sim_fail(CUDA_ERROR_OUT_OF_MEMORY, "the simulator has no address space: see ulimit -v");
+        }
         memset(block.bytes, 0xFF, size < SCRIBBLE_LIMIT ? size : SCRIBBLE_LIMIT); /* NaN in every float type */
     }
     if (block_count == capacity) blocks = realloc(blocks, (capacity = capacity * 2 + 64) * sizeof block);

@@ -92,8 +92,10 @@ static bool is_device_memory(CUdeviceptr address) {
 }
 
 static CUresult copy_on_legacy_stream(CUdeviceptr target, CUdeviceptr source, size_t size) {
+    bool waits = !is_device_memory(target) || !is_device_memory(source);
+    if (waits) TRY(sim_unsafe_call());
     TRY(enqueue_copy((void *)target, (void *)source, size, NULL));
-    return is_device_memory(target) && is_device_memory(source) ? CUDA_SUCCESS : synchronize_stream(NULL);
+    return waits ? synchronize_stream(NULL) : CUDA_SUCCESS;
 }
 
 CUresult cuMemcpy(CUdeviceptr target, CUdeviceptr source, size_t size) {

@@ -60,13 +60,6 @@ CUresult cuStreamGetCtx(CUstream handle, CUcontext *context) {
     return CUDA_SUCCESS;
 }
 
-CUresult cuStreamGetFlags(CUstream handle, unsigned int *flags) {
-    DRIVER_CALL();
-    GET_STREAM(stream, handle);
-    *flags = stream->kind == SIM_NON_BLOCKING ? CU_STREAM_NON_BLOCKING : 0;
-    return CUDA_SUCCESS;
-}
-
 typedef struct {
     CUhostFn function;
     void *data;

@@ -157,18 +157,19 @@ static ssize_t move(int descriptor, const transfer *job, size_t size, bool unloc
     return fail_with(count == -EBADF ? CU_FILE_INVALID_FILE_OPEN_FLAG : -count);
 }
 
-/* Only the host's own calls need a context, and let other threads in. */
+/* Only the host's own calls need a context, wait for a copy to the device, and let other threads in. */
 static ssize_t perform(const transfer *job, bool on_host) {
     file *found = sim_get("cuFile handle", job->handle);
     buffer *known = registered(job->base);
     const char *address = (const char *)job->base + job->skipped;
-    if (!found) return fail_with(CU_FILE_HANDLE_NOT_REGISTERED);
+    if (!found) return fail_with(sim_failure(CU_FILE_HANDLE_NOT_REGISTERED));
     if (job->offset < 0 || job->skipped < 0) return fail_with(CU_FILE_INVALID_VALUE);
     if (known && job->skipped + job->size > known->size) return fail_with(CU_FILE_INVALID_MAPPING_RANGE);
     char *bytes = sim_any_bytes(address, job->size);
-    if (!bytes) return fail_with(CU_FILE_CUDA_POINTER_INVALID);
+    if (!bytes) return fail_with(sim_failure(CU_FILE_CUDA_POINTER_INVALID));
     if (on_host && bytes != address && sim_require(sim_block_at(address)->context))
-        return fail_with(CU_FILE_CUDA_CONTEXT_MISMATCH);
+        return fail_with(sim_failure(CU_FILE_CUDA_CONTEXT_MISMATCH));
+    if (on_host && bytes != address && sim_unsafe_call()) return fail_with(CU_FILE_CUDA_DRIVER_ERROR);
     bool limited = sim.transfer_limit && job->size > (size_t)sim.transfer_limit;
     return move(found->descriptor, job, limited ? (size_t)sim.transfer_limit : job->size, on_host);
 }
