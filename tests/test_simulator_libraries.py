@@ -10,6 +10,7 @@ import pytest
 from driver import GLOBAL, ILLEGAL_ADDRESS, INVALIDATED, RELAXED, library, ok, take_violations, violation
 
 from accelrt._core._tables import ENUMS
+from accelrt.testing._native import take_reason
 
 pytestmark = pytest.mark.simulator
 
@@ -117,7 +118,7 @@ class FusedConvolution:
 def test_a_fused_bfloat16_convolution_wants_more_workspace_than_it_says(driver, simulator):
     convolution, workspace = FusedConvolution(driver, "BFLOAT16"), driver.memory(4096)
     assert convolution.run(workspace, extra=4 * convolution.CHANNELS - 1) == 2000
-    assert "bytes of workspace" in simulator._explain("cudnn", 2000)
+    assert "bytes of workspace" in take_reason("cudnn", 2000)
     ok(convolution.run(workspace, extra=4 * convolution.CHANNELS))
 
 

@@ -22,6 +22,7 @@ from driver import (
 
 from accelrt import neuron, testing
 from accelrt.testing import _native
+from accelrt.testing._native import take_reason
 
 
 def byte_at(pinned):
@@ -112,7 +113,7 @@ def test_freeing_what_work_still_uses(driver, simulator, kind):
     if kind == "memory":
         with violation("not live device memory"):
             assert driver.cuStreamSynchronize(stream) == ILLEGAL_ADDRESS
-            assert f"cuMemcpyAsync failed: 64 bytes at {x:#x}" in simulator._explain("cuda", ILLEGAL_ADDRESS)
+            assert f"cuMemcpyAsync failed: 64 bytes at {x:#x}" in take_reason("cuda", ILLEGAL_ADDRESS)
 
 
 def test_a_large_allocation_takes_whole_pages(driver, simulator):
@@ -150,14 +151,14 @@ def failed_launch(driver):
 def test_a_failed_launch_has_its_reason_once(driver, simulator, monkeypatch):
     monkeypatch.setattr(simulator._kernels, "functions", {})
     ok(driver.cuStreamSynchronize(failed_launch(driver)))
-    assert simulator._explain("nrt", LAUNCH_FAILED) == simulator._explain("cuda", ILLEGAL_ADDRESS) == ""
-    assert driver.on_new_thread(lambda: simulator._explain("cuda", LAUNCH_FAILED)) == ""
-    assert "no host function stands for axpy: see Simulator.register_kernel" in simulator._explain("cuda", 719)
-    assert simulator._explain("cuda", LAUNCH_FAILED) == ""
+    assert take_reason("nrt", LAUNCH_FAILED) == take_reason("cuda", ILLEGAL_ADDRESS) == ""
+    assert driver.on_new_thread(lambda: take_reason("cuda", LAUNCH_FAILED)) == ""
+    assert "no host function stands for axpy: see Simulator.register_kernel" in take_reason("cuda", 719)
+    assert take_reason("cuda", LAUNCH_FAILED) == ""
 
     simulator.register_kernel("axpy", support.AXPY_SIGNATURE, lambda *_: 1 / 0)
     failed_launch(driver)
-    assert "ZeroDivisionError" in simulator._explain("cuda", LAUNCH_FAILED)
+    assert "ZeroDivisionError" in take_reason("cuda", LAUNCH_FAILED)
 
 
 def test_no_failure_gets_the_reason_of_an_earlier_one(driver, simulator, monkeypatch):
@@ -165,14 +166,14 @@ def test_no_failure_gets_the_reason_of_an_earlier_one(driver, simulator, monkeyp
     stream = failed_launch(driver)
     simulator.fail("cuStreamSynchronize", LAUNCH_FAILED)
     assert driver.cuStreamSynchronize(stream) == LAUNCH_FAILED
-    assert simulator._explain("cuda", LAUNCH_FAILED) == ""
+    assert take_reason("cuda", LAUNCH_FAILED) == ""
 
     with violation("not live device memory"):
         assert driver.fill(driver.memory(), stream, nbytes=65) == INVALID_VALUE
-        assert "65 bytes at" in simulator._explain("cuda", INVALID_VALUE)
+        assert "65 bytes at" in take_reason("cuda", INVALID_VALUE)
         assert driver.fill(driver.memory(), stream, nbytes=65) == INVALID_VALUE
         assert driver.cuDeviceGetAttribute(byref(c_int()), 9999, 0) == INVALID_VALUE
-        assert simulator._explain("cuda", INVALID_VALUE) == ""
+        assert take_reason("cuda", INVALID_VALUE) == ""
 
 
 def test_a_failed_execute_has_its_reason(simulator):
@@ -184,4 +185,4 @@ def test_a_failed_execute_has_its_reason(simulator):
     assert nrt.nrt_execute(model, tensors, tensors) == 1004
     nrt.nrt_destroy_tensor_set(byref(tensors))
     ok(nrt.nrt_unload(model))
-    assert simulator._explain("nrt", 1004) == "no host function stands for this NEFF: see Simulator.register_model"
+    assert take_reason("nrt", 1004) == "no host function stands for this NEFF: see Simulator.register_model"
