@@ -255,6 +255,24 @@ def test_torch_may_hold_the_gil_while_a_host_function_needs_it():
     assert run_python(code, torch=True, timeout=100).stdout == "True None []\n"
 
 
+def test_threads_contend_for_torchs_allocator_beside_accelrt():
+    code = """
+        end = time.monotonic() + 2
+        def multiply():
+            x, out, stream = cuda.to_device(np.ones((128, 128))), cuda.empty((128, 128), "float64"), cuda.Stream()
+            blas = cublas.Blas(stream)
+            while time.monotonic() < end:
+                blas.gemm(x, x, out), stream.synchronize()
+        def allocate():
+            while time.monotonic() < end:
+                assert torch.ones(300_000).cuda()[0].item() == 1
+                torch.cuda.memory_allocated(), torch.cuda.empty_cache()
+        threads = [threading.Thread(target=job) for job in (multiply, allocate, allocate, allocate)]
+        [thread.start() for thread in threads], [thread.join() for thread in threads]
+    """
+    assert run_python(code, torch=True, timeout=100).stderr == ""
+
+
 def test_the_process_ends_well_with_work_pending():
     code = """
         ours, theirs = torch.from_dlpack(cuda.empty(4)), cuda.view(torch.empty(4, device="cuda"))

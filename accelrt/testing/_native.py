@@ -52,11 +52,11 @@ def core() -> ctypes.CDLL:
 
 @contextmanager
 def locked() -> Iterator[ctypes.CDLL]:
-    core().sim_lock()
+    core().sim_lock_for_python()
     try:
         yield core()
     finally:
-        core().sim_unlock()
+        core().sim_unlock_for_python()
 
 
 def table(function: str) -> dict[str, int]:

@@ -14,6 +14,11 @@
 void sim_lock(void);
 void sim_unlock(void);
 bool sim_holds_gil(void);
+void sim_enter_python(void);
+void sim_leave_python(void);
+static inline void sim_end_python_scope(bool *scope) { sim_leave_python(); }
+/* The rest of the block calls Python with the lock held. */
+#define SIM_CALLS_PYTHON() bool python_scope __attribute__((cleanup(sim_end_python_scope))) = (sim_enter_python(), true)
 
 /* guests.c */
 extern __thread bool sim_guest; /* set while the runtime's stand-in calls the driver */

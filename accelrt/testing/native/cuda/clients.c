@@ -11,7 +11,11 @@ CUresult cuGetErrorName(CUresult code, const char **name) {
     return CUDA_SUCCESS;
 }
 
-CUresult cuGetErrorString(CUresult code, const char **text) { return cuGetErrorName(code, text); }
+CUresult cuGetErrorString(CUresult code, const char **text) {
+    if (code != CUDA_ERROR_NOT_SUPPORTED) return cuGetErrorName(code, text);
+    *text = "accelrt's simulator does not have that part of the driver";
+    return CUDA_SUCCESS;
+}
 
 /* Only the current form of each function is here, apart from cuCtxCreate. */
 CUresult cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t flags, int *status) {

@@ -66,6 +66,7 @@ CUresult cuModuleGetFunction(CUfunction *handle, CUmodule module_handle, const c
     module *owner = sim_get("module", module_handle);
     if (!owner) return sim_failure(CUDA_ERROR_INVALID_HANDLE);
     function found = {.module = module_handle, .shared_limit = DEFAULT_SHARED_LIMIT};
+    SIM_CALLS_PYTHON();
     found.count = sim.describe_kernel(owner->image, owner->size, name, found.sizes, PARAMETER_LIMIT);
     if (found.count < 0) return CUDA_ERROR_NOT_FOUND;
     snprintf(found.name, NAME_BYTES, "%s", name);
@@ -103,6 +104,7 @@ CUresult cuFuncGetParamInfo(CUfunction handle, size_t index, size_t *offset, siz
 }
 
 static CUresult run_launch(const void *payload) {
+    SIM_CALLS_PYTHON();
     const launch *job = payload;
     function *found = sim_get("kernel", job->function);
     bool failed = !found || sim.run_kernel(found->name, job->dimensions, job->values);

@@ -23,6 +23,7 @@ static NRT_STATUS load(const void *neff, size_t size, int32_t core, nrt_model_t 
     /* Left to itself it takes the last core, so that a caller cannot count on the first. */
     model made = {.core = core < 0 ? (int)visible_cores() - 1 : core};
     if ((uint32_t)made.core >= visible_cores()) return NRT_LOAD_NOT_ENOUGH_NC;
+    SIM_CALLS_PYTHON();
     made.key = sim.describe_model(&made, neff, size);
     if (!made.key) return NRT_INVALID;
     *(model *)sim_new("Neuron model", sizeof made, handle) = made;
