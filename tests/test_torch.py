@@ -212,6 +212,16 @@ def test_other_failures_are_named(torch, simulator):
     assert holds(full(torch, (2,), 1), 1)
 
 
+def test_a_race_between_torchs_streams_is_reported(torch, simulator):
+    source, target = full(torch, (4,), 1), full(torch, (4,), 0)
+    for _ in range(2):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            target.copy_(source)
+    torch.cuda.synchronize()
+    assert len(simulator.violations) == 1 and "a race" in simulator.violations[0]
+    simulator.reset()
+
+
 def test_only_accelrts_own_are_leaks(torch, simulator):
     torch.cuda.empty_cache()
     before, kept = simulator.leaks(), []
