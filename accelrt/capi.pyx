@@ -12,9 +12,11 @@ from accelrt._core.status cimport NEGATIVE_ARGUMENT, NO_SUCH_DEVICE, NULL_POINTE
 from accelrt._core.threads cimport atomic_store
 from accelrt.cublas cimport _blas
 from accelrt.cublas._gemm cimport Gemm, describe_matrix
-from accelrt.cuda cimport _context, _graph, _kernel, _stream
+from accelrt.cuda cimport _context, _event, _graph, _kernel, _stream, _stream_steps
+from accelrt.cuda._export cimport one_stream_for
 from accelrt.cuda._memory cimport Copy, Memory, copy_on
 from accelrt.cuda._operand cimport take
+from accelrt.cuda._stream_steps cimport StreamState
 from accelrt.cudnn._conv cimport Conv2d
 from accelrt.cudnn._operation cimport OperationState, Run, operation_run
 from accelrt.cudnn._pool cimport Pool2d
@@ -44,12 +46,11 @@ cdef Resource* state_of(object handle, type expected) except NULL:
 
 cdef int span_from(object array, span_t* span, int writable) except -1:
     cdef Span found
-    cdef _stream.Stream last
     span.owner = NULL
     owner = take(array, &found, WRITABLE if writable else READABLE, "array")
     span.ptr, span.nbytes, span.device, span.stream = found.ptr, found.nbytes, found.device, found.stream
-    if type(owner) is Memory and (last := (<Memory>owner).last_stream()) is not None and not last.closed:
-        span.stream = _stream.explicit(last.state.handle)
+    if type(owner) is Memory:
+        span.stream = one_stream_for(owner)
     span.ndim, span.readonly = found.ndim, found.readonly
     memcpy(span.shape, found.shape, found.ndim * sizeof(int64_t))
     span.dtype_code = dtype_facts[<int>found.dtype].dlpack_code
@@ -96,42 +97,42 @@ cdef stream_t stream_from(object stream) except NULL:
 
 
 cdef void* stream_handle(stream_t stream) noexcept nogil:
-    atomic_store(&(<_stream.StreamState*>stream).shared, True)
-    return (<_stream.StreamState*>stream).handle
+    atomic_store(&(<StreamState*>stream).shared, True)
+    return (<StreamState*>stream).handle
 
 
 cdef int64_t stream_synchronize(stream_t stream) noexcept nogil:
-    return _stream.stream_synchronize(<_stream.StreamState*>stream)
+    return _stream_steps.stream_synchronize(<StreamState*>stream)
 
 
 cdef int64_t stream_wait(stream_t stream, event_t event) noexcept nogil:
-    return _stream.stream_wait(<_stream.StreamState*>stream, <_stream.EventState*>event)
+    return _event.stream_wait(<StreamState*>stream, <_event.EventState*>event)
 
 
 cdef int64_t stream_copy(
     stream_t stream, void* target, int target_device, const void* source, int source_device, int64_t size
 ) noexcept nogil:
     cdef Copy copy = Copy(<char*>target, <char*>source, size, target_device, source_device)
-    cdef int device = (<_stream.StreamState*>stream).context.device
+    cdef int device = (<StreamState*>stream).context.device
     if size < 0:
         return refused(NEGATIVE_ARGUMENT)
     if size and (target == NULL or source == NULL):
         return refused(NULL_POINTER)
     if min(target_device, source_device) < HOST or (target_device != device and source_device != device):
         return refused(NO_SUCH_DEVICE)
-    return copy_on(<_stream.StreamState*>stream, &copy)
+    return copy_on(<StreamState*>stream, &copy)
 
 
 cdef event_t event_from(object event) except NULL:
-    return <event_t>state_of(event, _stream.Event)
+    return <event_t>state_of(event, _event.Event)
 
 
 cdef int64_t event_record(event_t event, stream_t stream) noexcept nogil:
-    return _stream.event_record(<_stream.EventState*>event, <_stream.StreamState*>stream)
+    return _event.event_record(<_event.EventState*>event, <StreamState*>stream)
 
 
 cdef int64_t event_synchronize(event_t event) noexcept nogil:
-    return _stream.event_synchronize(<_stream.EventState*>event)
+    return _event.event_synchronize(<_event.EventState*>event)
 
 
 cdef kernel_t kernel_from(object kernel) except NULL:
@@ -148,7 +149,7 @@ cdef int64_t kernel_launch(
     memcpy(geometry.grid, grid, sizeof(geometry.grid))
     memcpy(geometry.block, block, sizeof(geometry.block))
     geometry.shared = shared_memory
-    return _kernel.kernel_launch(<_kernel.KernelState*>kernel, <_stream.StreamState*>stream, &geometry, arguments)
+    return _kernel.kernel_launch(<_kernel.KernelState*>kernel, <StreamState*>stream, &geometry, arguments)
 
 
 cdef graph_t graph_from(object graph) except NULL:
@@ -156,7 +157,7 @@ cdef graph_t graph_from(object graph) except NULL:
 
 
 cdef int64_t graph_launch(graph_t graph, stream_t stream) noexcept nogil:
-    return _graph.graph_launch(<_graph.GraphState*>graph, <_stream.StreamState*>stream)
+    return _graph.graph_launch(<_graph.GraphState*>graph, <StreamState*>stream)
 
 
 cdef blas_t blas_from(object blas) except NULL:
@@ -256,6 +257,7 @@ cdef plan_t plan_from(object plan) except NULL:
     with nogil:
         status = _plan.plan_run(<_plan.PlanState*>state, 0, 0)  # arranges its steps, so that no later run takes the GIL
     check(status)
+    (<_plan.Plan>plan).steps_in_place()
     return <plan_t>state
 
 

@@ -13,6 +13,7 @@ class Use(NamedTuple):
     run: object
     inside: str  # the vendor function that it calls
     release: str  # the one that frees the owner
+    kept: bool = False  # its handle is kept for reuse, until the simulator counts leaks
 
 
 def stream():
@@ -42,7 +43,7 @@ def registration():
 
 def blas():
     blas, a, out = cublas.Blas(cuda.Stream()), filled((2, 2), 1), cuda.empty((2, 2))
-    return Use(blas, lambda: blas.gemm(a, a, out).numpy(), "cublasSgemm_v2", "cublasDestroy_v2")
+    return Use(blas, lambda: blas.gemm(a, a, out).numpy(), "cublasSgemm_v2", "cublasDestroy_v2", kept=True)
 
 
 def kernel():

@@ -1,5 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor
 
+import ml_dtypes
 import numpy as np
 import pytest
 from support import filled
@@ -193,3 +194,24 @@ def test_threads_use_the_handle_one_at_a_time(dnn, simulator):
             with pytest.raises(TimeoutError):
                 simulator.held(2, timeout=0.1)
         assert [run.result().numpy().item() for run in runs] == [0, 1, 2, 3]
+
+
+def test_a_fused_bfloat16_convolution_has_the_workspace_that_it_really_needs(stream):
+    x, weight = np.ones((1, 256, 32, 32), ml_dtypes.bfloat16), np.ones((32, 256, 3, 3), ml_dtypes.bfloat16)
+    conv = cudnn.Dnn(stream).conv2d(x.shape, weight, stride=2, padding=1, activation="relu")
+    out = conv.run(cuda.to_device(x), cuda.empty(conv.out_shape, "bfloat16")).numpy()
+    assert (out[0, :, 1:, 1:] == 256 * 9).all() and (out[0, :, 0, 0] == 256 * 4).all()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+@pytest.mark.parametrize("shifted", ["x", "weight", "bias", "out", "residual"])
+def test_a_fused_convolution_takes_any_address(shifted, dtype, stream):
+    def ones(name, *shape):
+        whole = cuda.empty(np.prod(shape) + 1, dtype)
+        whole.fill(1)
+        return (whole[1:] if name == shifted else whole[:-1]).reshape(shape)
+
+    x = ones("x", 1, 8, 8, 8)
+    conv = cudnn.Dnn(stream).conv2d(x.shape, ones("weight", 8, 8, 3, 3), ones("bias", 8), activation="relu")
+    out = conv.run(x, ones("out", *conv.out_shape), ones("residual", *conv.out_shape))
+    np.testing.assert_allclose(out.numpy().astype("float32"), 8 * 9 + 2, rtol=1e-2)

@@ -150,3 +150,13 @@ def test_bad_arguments_never_reach_nvrtc():
         nvrtc.compile("a\0b")
     with pytest.raises(TypeError, match="options must be a list"):
         nvrtc.compile("", options="-G")
+
+
+def test_a_launch_with_no_stand_in_says_so(stream, simulator):
+    x = filled(4, 1)
+    cuda.Kernel(AXPY_PTX.replace("axpy", "unknown"), "unknown", AXPY_SIGNATURE).launch(stream, 1, 4, 1, x, x, 4)
+    with pytest.raises(accelrt.CudaError, match=r"719.*no host function stands for unknown.*register_kernel"):
+        x.numpy()
+    simulator.fail("cuStreamSynchronize", 719)
+    with pytest.raises(accelrt.CudaError, match=r"\(719\)$"):
+        stream.synchronize()

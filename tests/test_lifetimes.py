@@ -26,8 +26,12 @@ def test_close_beside_a_running_call(make, simulator):  # fault 23
             simulator.held(1)
             for closing in [pool.submit(use.owner.close) for _ in range(2)]:
                 closing.result()
+            if use.kept:
+                simulator.leaks()
             assert use.release not in simulator.calls
         running.result()
+    if use.kept:
+        simulator.leaks()
     assert simulator.calls[use.release] == 1
     if make is not calls.registration:
         with pytest.raises(accelrt.Closed):

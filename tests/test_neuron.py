@@ -282,3 +282,9 @@ def test_the_example_on_a_real_neff():
         pytest.skip("set ACCELRT_TEST_NEFF to a NEFF that computes output0 = x @ y")
     command = [sys.executable, support.ROOT / "examples/neuron_double_buffer.py", os.environ["ACCELRT_TEST_NEFF"]]
     assert "match NumPy" in support.run(command).stdout
+
+
+def test_an_execution_with_no_stand_in_says_so(simulator):
+    neff = testing.make_neff({"unknown": ((1,), "int8")}, {"y": ((1,), "int8")})
+    with pytest.raises(accelrt.NeuronError, match=r"1004.*register_model"):
+        neuron.Model(neff).bind().execute()

@@ -80,6 +80,10 @@ class Lifetimes(RuleBasedStateMachine):
         parents, make, _ = MAKERS[kind]
         self.objects[kind].append(make(*(self.some(parent, pick) for parent in parents)))
 
+    def violations(self):
+        """It orders no stream after another, so races are its own: test_stateful_order.py is about those."""
+        return [line for line in self.simulator.violations if "a race on" not in line]
+
     def allowing_closed(self):
         return contextlib.suppress(*[accelrt.Closed] * self.any_closed)
 
@@ -115,11 +119,12 @@ class Lifetimes(RuleBasedStateMachine):
         live = self.simulator.live
         for kind, (_, _, handle) in MAKERS.items():
             assert handle is None or live.get(handle, 0) >= sum(not each.closed for each in self.objects[kind])
-        assert (self.simulator.violations, self.simulator.context_depth) == ([], 0)
+        assert (self.violations(), self.simulator.context_depth) == ([], 0)
 
     def teardown(self):
         self.objects.clear()
-        assert (self.simulator.leaks(), self.simulator.violations) == ({}, [])
+        assert (self.simulator.leaks(), self.violations()) == ({}, [])
+        self.simulator.reset()
 
 
 @pytest.mark.simulator

@@ -49,7 +49,7 @@ cdef struct DLExchange:
     void* allocate
     int (*export_tensor)(PyObject* source, DLManagedTensorVersioned** tensor) except -1
     void* import_tensor
-    void* borrow_tensor
+    int (*borrow_tensor)(PyObject* source, DLTensor* tensor) except -1
     int (*current_stream)(int32_t device_type, int32_t device_id, void** stream) except -1
 
 

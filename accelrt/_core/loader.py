@@ -1,11 +1,17 @@
 """Load each vendor library once: the policy, the cache and the check of its symbols."""
 
 import os
+from _thread import get_ident
 
 from accelrt._core.setup_lock import setup_lock
 from accelrt.errors import Busy, Error, LibraryForbidden, LibraryUnavailable
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 NAMES = ("cuda", "cufile", "cublas", "cudnn", "nvrtc", "nrt")
+_ALIASES = {"neuron": "nrt"}
 _FORBIDDEN_WHEN_DRIVER_ONLY = ("cublas", "cudnn", "nvrtc")
 
 
@@ -29,6 +35,10 @@ class Library:
         """Whether this is a test double and not the vendor's library."""
         return self._has("accelrt_stand_in")
 
+    def _explain(self, code: int) -> str:
+        """Why its last call failed with that code. Only the simulator can say."""
+        return explain_failure(self.name, code) if explain_failure and self.simulated else ""
+
     def _has(self, symbol: str) -> bool:
         from accelrt._core import dl
 
@@ -41,11 +51,12 @@ class Library:
 loaded: dict[str, Library] = {}
 _failures: dict[str, LibraryUnavailable] = {}
 _driver_only: bool | None = None
-open_captures: set[int] = set()  # the ids of the graphs that are being captured
+explain_failure: "Callable[[str, int], str] | None" = None
+open_captures: dict[int, int] = {}  # the thread that began each capture, by the id of its graph
 
 
 def refuse_during_capture(what: str) -> None:
-    if open_captures:
+    if get_ident() in list(open_captures.values()):
         raise Busy(f"{what} cannot be opened while a graph is being captured: prepare it first, before the capture")
 
 
@@ -65,10 +76,17 @@ def _is_driver_only() -> bool:
 
 
 def load(name: str, retry: bool = False) -> Library:
-    """Load "cuda", "cufile", "cublas", "cudnn", "nvrtc" or "nrt".
+    """Load "cuda", "cufile", "cublas", "cudnn", "nvrtc" or "nrt", which may be called "neuron".
 
     Success and failure are both remembered; `retry=True` looks again after a failure.
     """
+    if name in NAMES and name != "nrt" and name not in loaded and (retry or name not in _failures):
+        refuse_during_capture(f"the {name} library")
+    return _load(name, retry)
+
+
+def _load(name: str, retry: bool = False) -> Library:
+    name = _ALIASES.get(name, name)
     if name not in NAMES:
         raise ValueError(f"name must be one of {', '.join(NAMES)}, not {name!r}")
     if name in _FORBIDDEN_WHEN_DRIVER_ONLY and _is_driver_only():
@@ -79,7 +97,6 @@ def load(name: str, retry: bool = False) -> Library:
         if name not in loaded and (retry or name not in _failures):
             from accelrt._core.search import Search
 
-            refuse_during_capture(f"the {name} library")
             search = Search(name)
             try:
                 adopt(name, search.run(), search.attempts)
@@ -116,9 +133,9 @@ def adopt(name: str, handle: int, attempts: list[tuple[str, str]]) -> None:
 
 
 def is_available(name: str) -> bool:
-    """Whether `load(name)` succeeds. It never raises and initialises no device."""
+    """Whether the library can be loaded. It never raises, initialises no device, and may be asked in a capture."""
     try:
-        load(name)
+        _load(name)
     except (Error, ValueError):
         return False
     return True

@@ -1,5 +1,6 @@
 from libc.stdint cimport int64_t
 
+from accelrt._core.dlpack cimport DLExchange
 from accelrt._core.dtypes cimport MAX_DIMS, DType
 
 cdef enum:
@@ -24,8 +25,11 @@ cdef struct Span:
     int64_t shape[<int>MAX_DIMS]
     int64_t strides[<int>MAX_DIMS]   # in bytes; set only when not contiguous
 
-cdef object span_from(object source, Span* span, int wanted, str name, void* consumer)
+cdef object span_from(object source, Span* span, int wanted, str name, object consumer)
 cdef object host_span_from(object source, Span* span, int wanted, str name)
+cdef bint is_ndarray(object source) noexcept
+cdef DLExchange* exchange_api(type producer) except? NULL
+cdef int64_t extent_of(const Span* span) noexcept
 cdef tuple shape_of(const Span* span)
 cdef int refuse_span(const Span* span, int wanted, str name) except -1
 

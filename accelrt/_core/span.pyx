@@ -7,8 +7,10 @@ from libc.stdint cimport uintptr_t
 from libc.string cimport strchr, strcmp
 
 from accelrt._core cimport dlpack
-from accelrt._core.arguments cimport as_count, as_shape, multiply_overflows
+from accelrt._core.arguments cimport add_overflows, as_count, as_shape, multiply_overflows
 from accelrt._core.dtypes cimport (
+    COMPLEX64,
+    COMPLEX128,
     OPAQUE,
     dtype_facts,
     dtype_of_dlpack,
@@ -39,18 +41,25 @@ cdef extern from "numpy/ndarraytypes.h":
     Py_ssize_t* PyArray_STRIDES(PyArrayObject*)
     PyArray_Descr* PyArray_DESCR(PyArrayObject*)
 
+cdef enum:
+    OFFSET_BITS = 42  # no offset into a tensor is larger, and most addresses are
+
 # Learnt from the first arrays that come in: NumPy's array type, and the DType of each of its type numbers.
 cdef PyTypeObject* ndarray_type = NULL
 cdef DType numpy_types[<int>NPY_NTYPES_LEGACY]
 
 
-cdef object span_from(object source, Span* span, int wanted, str name, void* consumer):
+cdef object span_from(object source, Span* span, int wanted, str name, object consumer):
     """Fill `span`, and return the object that keeps its memory alive.
 
-    `consumer` is the CUDA stream that will use it, or NULL. Errors call the array `name`.
+    `consumer` is the Ledger of the stream that will use it, or None. Errors call the array `name`.
     """
     span.stream = NULL
-    if Py_TYPE(source) == ndarray_type or is_ndarray(source):
+    if Py_TYPE(source) == ndarray_type:
+        owner = from_ndarray(source, span, name)
+    elif is_ndarray(source):
+        if (masks := sys.modules.get("numpy.ma")) is not None and masks.is_masked(source):
+            raise ValueError(f"{name} has masked elements, which its memory does not show: pass its .filled() or .data")
         owner = from_ndarray(source, span, name)
     elif PyObject_CheckBuffer(source) and not hasattr(type(source), "__dlpack__"):
         owner = from_buffer(source, span, name)
@@ -61,7 +70,7 @@ cdef object span_from(object source, Span* span, int wanted, str name, void* con
 
 
 cdef object host_span_from(object source, Span* span, int wanted, str name):
-    owner = span_from(source, span, wanted, name, NULL)
+    owner = span_from(source, span, wanted, name, None)
     if span.device != HOST:
         raise ValueError(f"{name} must be in host memory, but is on a CUDA device")
     return owner
@@ -75,6 +84,20 @@ cdef int refuse_span(const Span* span, int wanted, str name) except -1:
 
 cdef tuple shape_of(const Span* span):
     return tuple([span.shape[axis] for axis in range(span.ndim)])
+
+
+cdef int64_t extent_of(const Span* span) noexcept:
+    """The bytes from its first element to past its last."""
+    cdef int64_t extent = dtype_facts[<int>span.dtype].itemsize, reach
+    cdef int axis
+    if span.contiguous:
+        return span.nbytes
+    for axis in range(span.ndim):
+        if multiply_overflows(span.strides[axis], span.shape[axis] - 1, &reach) or add_overflows(
+            extent, reach, &extent
+        ):
+            return 0  # whoever takes strides refuses these
+    return max(extent, 0)
 
 
 cdef inline int set_ndim(Span* span, Py_ssize_t ndim, str name) except -1:
@@ -154,6 +177,13 @@ cdef bint holds_objects(const char* format) noexcept:
     return False
 
 
+cdef bint is_pointer(const char* format) noexcept:
+    """Whether it is that of one of ctypes' pointers: to a type, to a function, to text or to nothing."""
+    if format != NULL and format[0] != 0 and strchr("@=<>", format[0]):
+        format += 1
+    return format != NULL and (format[0] in b"&X" or (format[0] in b"PzZ" and format[1] == 0))
+
+
 cdef object from_buffer(object source, Span* span, str name):
     # The view keeps the export open, so a bytearray cannot be resized nor an mmap closed under a call.
     owner = PyMemoryView_FromObject(source)
@@ -161,6 +191,11 @@ cdef object from_buffer(object source, Span* span, str name):
     cdef int axis
     if holds_objects(view.format):
         raise TypeError(f"{name} holds Python objects, not plain bytes")
+    if view.ndim == 0 and is_pointer(view.format):
+        raise TypeError(
+            f"{name} is a pointer, and its own bytes are only an address: pass an array over what it points to, "
+            "such as (ctypes.c_char * size).from_address(address)"
+        )
     span.ptr, span.device, span.readonly = <char*>view.buf, HOST, view.readonly
     span.dtype = dtype_of_format(view.format, view.itemsize)
     set_ndim(span, view.ndim, name)
@@ -172,8 +207,10 @@ cdef object from_buffer(object source, Span* span, str name):
     return owner
 
 
-cdef object from_exchange(object source, Span* span, str name, void* consumer):
+cdef object from_exchange(object source, Span* span, str name, object consumer):
     cdef dlpack.DLExchange* exchange = exchange_api(type(source))
+    if hasattr(type(source), "is_neg"):
+        return from_torch(exchange, source, span, name, consumer)
     if exchange != NULL:
         return from_dlpack_exchange(exchange, source, span, name)
     if hasattr(source, "__dlpack__"):
@@ -185,6 +222,31 @@ cdef object from_exchange(object source, Span* span, str name, void* consumer):
         )
     from_cuda_array_interface(interface, span, name)
     return source
+
+
+cdef object from_torch(dlpack.DLExchange* exchange, object tensor, Span* span, str name, object consumer):
+    """The exchange API hands out any tensor's address, whether or not its values are there."""
+    try:
+        if exchange != NULL:
+            owner = from_dlpack_exchange(exchange, tensor, span, name)
+        else:
+            owner = from_dlpack_method(tensor.detach(), span, name, consumer)
+    except (BufferError, RuntimeError, ValueError):
+        refuse_tensor(tensor, name)
+        raise
+    if tensor.is_neg() or (span.dtype in (COMPLEX64, COMPLEX128, OPAQUE) and tensor.is_conj()):
+        refuse_tensor(tensor, name)
+    elif <uintptr_t>span.ptr >> OFFSET_BITS == 0 and span.nbytes:  # with no storage, its offset is its address
+        refuse_tensor(tensor, name)
+    return owner
+
+
+cdef int refuse_tensor(object tensor, str name) except -1:
+    from accelrt._core.torch_tensors import obstacle
+
+    if cause := obstacle(tensor):
+        raise ValueError(f"{name} {cause}") from None
+    return 0
 
 
 cdef dlpack.DLExchange* exchange_api(type producer) except? NULL:
@@ -209,19 +271,34 @@ cdef object from_dlpack_exchange(dlpack.DLExchange* api, object source, Span* sp
     return capsule
 
 
-cdef object from_dlpack_method(object source, Span* span, str name, void* consumer):
-    # The producer orders its own work before the stream that it is given.
-    if consumer == NULL:
-        consumer = <void*><uintptr_t>CU_STREAM_LEGACY
-    cdef bint on_device = source.__dlpack_device__()[0] in (dlpack.DL_CUDA, dlpack.DL_CUDA_MANAGED)
-    stream = <uintptr_t>consumer if on_device else None
+cdef dict interface_beside_dlpack(object source):
+    """DLPack does not say which stream the producer is on, and the CUDA Array Interface may."""
+    try:
+        return dict(source.__cuda_array_interface__)
+    except (AttributeError, KeyError, RuntimeError, TypeError, ValueError):  # as for a dtype that it cannot describe
+        return {}
+
+
+cdef object from_dlpack_method(object source, Span* span, str name, object consumer):
+    # A producer orders its work before the stream that it is given, which would ruin a capture on either. So where
+    # its own stream is known it is given -1, and accelrt does the ordering.
+    cdef dict interface = {}
+    stream = awaited = None
+    if source.__dlpack_device__()[0] in (dlpack.DL_CUDA, dlpack.DL_CUDA_MANAGED):
+        interface = interface_beside_dlpack(source)
+        if interface.get("stream") is not None:
+            stream, awaited = -1, as_count(interface["stream"], "stream") or <int>CU_STREAM_LEGACY
+        else:
+            stream = <int>CU_STREAM_LEGACY if consumer is None else consumer.stream_for_dlpack()
+            awaited = None if stream == -1 else stream
     try:
         capsule = source.__dlpack__(stream=stream, max_version=(dlpack.DL_MAJOR, dlpack.DL_MINOR))
     except TypeError:  # a producer from before DLPack 1.0
         capsule = source.__dlpack__(stream=stream)
     from_capsule(capsule, span, name)
-    if span.device != HOST:
-        span.stream = consumer
+    if span.device != HOST and awaited is not None:
+        span.stream = <void*><uintptr_t>awaited
+    span.readonly |= bool(interface.get("data", (0, False))[1])  # which DLPack could not say before 1.0
     # Left unclaimed, the capsule frees the tensor when it goes.
     return capsule
 

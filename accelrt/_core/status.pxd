@@ -33,6 +33,9 @@ cdef enum Refusal:
     BAD_LENGTHS = 20
     NOT_CAPTURED = 21
     MISALIGNED = 22
+    LAUNCH_IN_CAPTURE = 23
+    CAPTURED_EVENT = 24
+    ACROSS_CAPTURES = 25
 
 
 cdef inline Status failure(Kind kind, int slot, int code) noexcept nogil:
@@ -70,6 +73,10 @@ cdef inline Status check(Status status) except -1:
     if status < 0:
         return raise_status(status)
     return status
+
+
+cdef inline bint is_refusal(Status status) noexcept nogil:
+    return status < 0 and (-status) >> 48 == REFUSED
 
 
 cdef inline bint is_unsupported(Status status) noexcept nogil:

@@ -32,6 +32,13 @@ cdef dict REFUSALS = {
     BAD_LAUNCH: (ValueError, "grid, block or shared memory is outside the kernel's limits"),
     BAD_LENGTHS: (ValueError, "lengths must be from 1 to the number of steps, and full for a persistent algorithm"),
     NOT_CAPTURED: (errors.Error, "the graph has no finished capture: launch it after its `with` block"),
+    LAUNCH_IN_CAPTURE: (errors.Busy, "a graph cannot be launched on a stream that is capturing another"),
+    CAPTURED_EVENT: (
+        errors.Error,
+        "the event was last recorded in a graph's capture, and marks nothing outside it: "
+        "record it again, before or after graph.launch",
+    ),
+    ACROSS_CAPTURES: (errors.Busy, "the work depends on a stream that is capturing a graph, and cannot join it"),
 }
 
 cdef dict VENDOR_ERRORS = {
@@ -63,15 +70,14 @@ def status_name(str library, int code):
 
 cdef object vendor_error(int slot, int code):
     from accelrt._core._tables import SYMBOLS
+    from accelrt._core.loader import loaded
 
     library, function, _ = SYMBOLS[slot]
-    detail = ""
+    detail = loaded[library]._explain(code) if library in loaded else ""
     if library == "cufile" and code >> 16 > 0:
         detail = f"the driver reported {status_name('cuda', code >> 16)} ({code >> 16})"
         code &= 0xFFFF
     elif library == "cuda" and status_name(library, code) == "CUDA_ERROR_STUB_LIBRARY":
-        from accelrt._core.loader import loaded
-
         detail = (
             f"{loaded['cuda'].path} is the toolkit's link stub, not a driver; "
             "take its folder off LD_LIBRARY_PATH, or install the NVIDIA driver"

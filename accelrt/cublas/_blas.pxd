@@ -3,9 +3,9 @@ cimport cython
 from accelrt._core.resource cimport Handle
 from accelrt._core.status cimport Status
 from accelrt.cublas._gemm cimport Gemm
-from accelrt.cuda._operand cimport Operands
 from accelrt.cuda._section cimport Section
 from accelrt.cuda._stream cimport Stream
+from accelrt.cuda._work cimport Operands
 from accelrt.raw cimport cublasHandle_t
 
 cdef struct BlasState:
@@ -23,9 +23,7 @@ cdef class Blas(Handle):
     cdef readonly Stream stream
 
 
-cdef int take_gemm(
-    Operands* operands, Gemm* gemm, object a, object b, object out, bint transpose_a, bint transpose_b
-) except -1
+cdef int take_gemm(Operands* operands, void* gemm, void** arguments) except -1
 cdef Status blas_lock(BlasState* blas, int math) noexcept nogil
 cdef Status blas_unlock(BlasState* blas) noexcept nogil
 cdef Status blas_gemm(BlasState* blas, const Gemm* gemm) noexcept nogil

@@ -4,24 +4,19 @@ cimport cython
 from libc.stdint cimport uintptr_t
 
 from accelrt._core cimport vendor
-from accelrt._core.lock cimport lock_init, lock_is_mine
+from accelrt._core.lock cimport lock_acquire, lock_init, lock_is_mine, lock_release
 from accelrt._core.precision cimport FP32, MATH_FP32, MATH_TF32, as_math
 from accelrt._core.resource cimport CUDA_RUNTIME, Resource, pass_gate
 from accelrt._core.span cimport STRIDED, WRITABLE, Span
 from accelrt._core.status cimport LOCK_NOT_HELD, UNKNOWN_MATH, check, refused
-from accelrt._core.threads cimport atomic_load_pointer
 from accelrt.cublas._gemm cimport enqueue_gemm, prepare_gemm
-from accelrt.cuda._dispose cimport dispose
-from accelrt.cuda._operand cimport (
-    drop_operands,
-    follow_producers,
-    keep_operands,
-    require_device,
-    start_operands,
-    take_operand,
-)
-from accelrt.cuda._section cimport section_enter, section_leave
-from accelrt.cuda._stream cimport StreamState, as_stream
+from accelrt.cuda._lookup cimport as_ledger
+from accelrt.cuda._operand cimport require_device, take_operand
+from accelrt.cuda._section cimport need_scratch, section_enter, section_leave
+from accelrt.cuda._spares cimport return_handle, take_handle
+from accelrt.cuda._stream cimport as_stream
+from accelrt.cuda._stream_steps cimport capture_of
+from accelrt.cuda._work cimport Argument, Work, enqueue, run_alone
 from accelrt.raw cimport cublasMath_t
 
 from accelrt._core.loader import load
@@ -32,34 +27,39 @@ cdef enum:
 
 
 cdef Status switch_workspace(BlasState* blas, void* workspace) noexcept nogil:
-    """A graph must not share the handle's own workspace, which later calls reuse and close() frees."""
-    cdef StreamState* stream = blas.section.stream
+    """A graph must not share the handle's own workspace, which later calls and later owners reuse."""
     cdef Status status
     if workspace != NULL:
-        status = vendor.cublasSetWorkspace_v2(blas.handle, workspace, stream.workspace_bytes)
+        status = vendor.cublasSetWorkspace_v2(blas.handle, workspace, GRAPH_WORKSPACE_BYTES)
     else:
-        status = vendor.cublasSetStream_v2(blas.handle, stream.handle)  # the only way back to its own
+        status = vendor.cublasSetStream_v2(blas.handle, blas.section.stream.handle)  # the only way back to its own
     blas.workspace = workspace if status == 0 else <void*>blas  # after a failure, no workspace's address
     return status
 
 
-cdef inline Status begin_section(BlasState* blas, int math) noexcept nogil:
-    cdef Status status = section_enter(&blas.section)
-    if status < 0:
-        return status
+cdef inline Status configure(BlasState* blas, int math, Status capture) noexcept nogil:
+    """The caller has the lock."""
+    cdef Status status = 0
+    cdef void* workspace = NULL
     if math != blas.math:
         status = vendor.cublasSetMathMode(blas.handle, <cublasMath_t>math)
         blas.math = math if status == 0 else MODE_UNKNOWN
-    cdef void* workspace = atomic_load_pointer(&blas.section.stream.workspace)
-    if workspace != NULL:
-        blas.section.stream.workspace_used = True
-    if status == 0 and workspace != blas.workspace:
-        status = switch_workspace(blas, workspace)
-    return 0 if status == 0 else section_leave(&blas.section, status)
+    if capture:
+        status = status or need_scratch(&blas.section, capture, GRAPH_WORKSPACE_BYTES)
+        workspace = blas.section.scratch.ptr
+    return status or (switch_workspace(blas, workspace) if workspace != blas.workspace else 0)
 
 
 cdef Status blas_lock(BlasState* blas, int math) noexcept nogil:
-    return begin_section(blas, math) if math == MATH_FP32 or math == MATH_TF32 else refused(UNKNOWN_MATH)
+    if math != MATH_FP32 and math != MATH_TF32:
+        return refused(UNKNOWN_MATH)
+    cdef Status status = section_enter(&blas.section)
+    if status < 0:
+        return status
+    status = capture_of(blas.section.stream)
+    if status >= 0:
+        status = configure(blas, math, status)
+    return 0 if status == 0 else section_leave(&blas.section, status)
 
 
 cdef Status blas_unlock(BlasState* blas) noexcept nogil:
@@ -68,22 +68,32 @@ cdef Status blas_unlock(BlasState* blas) noexcept nogil:
     return pass_gate(blas.section.resource.gate) or section_leave(&blas.section, 0)
 
 
+cdef inline Status gemm_step(const Work* work, void* details) noexcept nogil:
+    cdef BlasState* blas = <BlasState*>work.resource
+    cdef const Gemm* gemm = <Gemm*>details
+    cdef Status status = lock_acquire(&blas.section.lock)
+    if status < 0:
+        return status
+    status = configure(blas, gemm.math, work.capture) or enqueue_gemm(blas.handle, gemm)
+    lock_release(&blas.section.lock)
+    return status
+
+
 cdef Status blas_gemm(BlasState* blas, const Gemm* gemm) noexcept nogil:
-    return begin_section(blas, gemm.math) or section_leave(&blas.section, enqueue_gemm(blas.handle, gemm))
+    return run_alone(&blas.section.resource, blas.section.stream, gemm_step, <void*>gemm)
 
 
-cdef int take_gemm(
-    Operands* operands, Gemm* gemm, object a, object b, object out, bint transpose_a, bint transpose_b
-) except -1:
+cdef int take_gemm(Operands* operands, void* gemm, void** arguments) except -1:
+    """`arguments` are a, b and out. The caller has set the transposes, the scales and the math mode."""
     cdef Span a_span, b_span, out_span
-    cdef int device = (<Stream>operands.stream).state.context.device
-    take_operand(operands, a, &a_span, STRIDED, "a")
-    take_operand(operands, b, &b_span, STRIDED, "b")
-    take_operand(operands, out, &out_span, STRIDED | WRITABLE, "out")
+    cdef int device = operands.stream.context.device
+    take_operand(operands, <object>arguments[0], &a_span, STRIDED, "a")
+    take_operand(operands, <object>arguments[1], &b_span, STRIDED, "b")
+    take_operand(operands, <object>arguments[2], &out_span, STRIDED | WRITABLE, "out")
     require_device(&a_span, device, "a")
     require_device(&b_span, device, "b")
     require_device(&out_span, device, "out")
-    return prepare_gemm(gemm, &a_span, &b_span, &out_span, transpose_a, transpose_b)
+    return prepare_gemm(<Gemm*>gemm, &a_span, &b_span, &out_span)
 
 
 cdef Status destroy_handle(void* handle) noexcept nogil:
@@ -92,13 +102,14 @@ cdef Status destroy_handle(void* handle) noexcept nogil:
 
 cdef Status destroy_blas(Resource* resource) noexcept nogil:
     cdef BlasState* blas = <BlasState*>resource
-    return dispose(blas.section.stream.context, destroy_handle, blas.handle)
+    return return_handle(blas.section.stream.context, destroy_handle, "cuBLAS handle", blas.handle)
 
 
 cdef Status create_handle(BlasState* blas) noexcept nogil:
+    blas.handle = <cublasHandle_t>take_handle(blas.section.stream.context, destroy_handle)
     return section_enter(&blas.section) or section_leave(
         &blas.section,
-        vendor.cublasCreate_v2(&blas.handle)
+        (vendor.cublasCreate_v2(&blas.handle) if blas.handle == NULL else 0)
         or vendor.cublasSetStream_v2(blas.handle, blas.section.stream.handle)
         or vendor.cublasSetMathMode(blas.handle, <cublasMath_t>MATH_FP32),
     )
@@ -114,8 +125,8 @@ cdef class Blas(Handle):
         cdef Stream bound_to = as_stream(stream, 0)
         bound_to.refuse_preparing("a Blas")
         self.begin(&self.state.section.resource, CUDA_RUNTIME, &bound_to.state.resource, destroy_blas)
-        self.stream, self.state.section.stream, self.state.math = bound_to, &bound_to.state, MATH_FP32
-        bound_to.state.workspace_bytes = GRAPH_WORKSPACE_BYTES
+        self.stream, self.state.section.stream, self.state.math = bound_to, bound_to.state, MATH_FP32
+        as_ledger(bound_to, 0).workspace_bytes = GRAPH_WORKSPACE_BYTES
         lock_init(&self.state.section.lock)
         with nogil:
             status = create_handle(&self.state)
@@ -130,19 +141,12 @@ cdef class Blas(Handle):
         The three are device arrays of one dtype: float32, float16, bfloat16 or float64. Arrays of three
         dimensions are batches, and a lone matrix beside a batch is used for each product.
         """
+        cdef Argument[3] arguments = [<void*>a, <void*>b, <void*>out]
+        cdef Section* section = &self.state.section
         cdef Gemm gemm
-        cdef Operands operands
-        cdef Status status
         gemm.alpha, gemm.beta, gemm.math = alpha, beta, as_math(math)
-        start_operands(&operands, self.stream)
-        try:
-            take_gemm(&operands, &gemm, a, b, out, transpose_a, transpose_b)
-            follow_producers(&operands)
-            with nogil:
-                status = blas_gemm(&self.state, &gemm)
-            keep_operands(&operands, status)
-        finally:
-            drop_operands(&operands)
+        gemm.transpose_a, gemm.transpose_b = transpose_a, transpose_b
+        enqueue(&section.resource, section.stream, take_gemm, gemm_step, &gemm, arguments)
         return out
 
     def lock(self, math=FP32):

@@ -25,11 +25,11 @@ cdef struct Gemm:
     double alpha
     double beta
     int math
+    bint transpose_a  # as the caller asks; the matrices say what cuBLAS is told
+    bint transpose_b
 
 
-cdef int prepare_gemm(
-    Gemm* gemm, const Span* a, const Span* b, const Span* out, bint transpose_a, bint transpose_b
-) except -1
+cdef int prepare_gemm(Gemm* gemm, const Span* a, const Span* b, const Span* out) except -1
 cdef Status describe_matrix(
     Matrix* matrix, const void* ptr, int rows, int columns, int leading, bint transposed
 ) noexcept nogil

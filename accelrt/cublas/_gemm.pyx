@@ -93,9 +93,7 @@ cdef bint overlaps_itself(const Matrix* out) noexcept:
     return out.batch_stride < out.columns or (out.batch - 1) * out.batch_stride + out.columns > out.leading
 
 
-cdef int prepare_gemm(
-    Gemm* gemm, const Span* a, const Span* b, const Span* out, bint transpose_a, bint transpose_b
-) except -1:
+cdef int prepare_gemm(Gemm* gemm, const Span* a, const Span* b, const Span* out) except -1:
     gemm.dtype = out.dtype
     if a.dtype != out.dtype or b.dtype != out.dtype or out.dtype not in (FLOAT32, FLOAT16, BFLOAT16, FLOAT64):
         refuse_dtypes(a, b, out)
@@ -103,9 +101,9 @@ cdef int prepare_gemm(
     read_matrix(&gemm.a, a, itemsize, "a")
     read_matrix(&gemm.b, b, itemsize, "b")
     read_matrix(&gemm.out, out, itemsize, "out")
-    if transpose_a:
+    if gemm.transpose_a:
         transpose(&gemm.a)
-    if transpose_b:
+    if gemm.transpose_b:
         transpose(&gemm.b)
     if (
         gemm.a.columns != gemm.b.rows
@@ -114,7 +112,7 @@ cdef int prepare_gemm(
         or gemm.out.batch != (gemm.b.batch if gemm.a.batch == 1 else gemm.a.batch)
         or (gemm.b.batch != 1 and gemm.b.batch != gemm.out.batch)
     ):
-        refuse_shapes(a, b, out, transpose_a, transpose_b)
+        refuse_shapes(a, b, out, gemm.transpose_a, gemm.transpose_b)
     if overlap(out.ptr, gemm.out.extent, a.ptr, gemm.a.extent) or overlap(
         out.ptr, gemm.out.extent, b.ptr, gemm.b.extent
     ):

@@ -4,9 +4,10 @@ from accelrt.cuda._array import Array, empty, empty_pinned
 from accelrt.cuda._context import Context, get_context
 from accelrt.cuda._copy import copy, copy_async, to_device, view
 from accelrt.cuda._driver import Device, device_count, device_uuid, init, state
+from accelrt.cuda._event import Event
 from accelrt.cuda._graph import Graph
 from accelrt.cuda._kernel import Kernel
-from accelrt.cuda._stream import Event, Stream
+from accelrt.cuda._stream import Stream
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -23,14 +23,21 @@ cdef Array array_over(Memory memory, char* address, tuple shape, DType dtype)
 cdef Array new_array(object shape, DType dtype, object device, bint pinned)
 
 
-cdef inline Memory describe(Array array, Span* span):
-    """span_from for accelrt's own arrays."""
+cdef inline Memory memory_in(Array array):
     cdef Memory memory
-    cdef int axis
     with cython.critical_section(array):
         memory = array.memory
     if memory is None:
         check(refused(CLOSED))
+    return memory
+
+
+cdef inline Memory describe(Array array, Span* span):
+    """span_from for accelrt's own arrays."""
+    cdef Memory memory = memory_in(array)
+    cdef int axis
+    if memory.anchor is not None:
+        memory.require_in_place()
     span.ptr, span.nbytes, span.dtype, span.ndim = array.address, array.length, array.element, array.rank
     span.device, span.readonly, span.contiguous, span.stream = memory.device, memory.readonly, True, NULL
     # Unrolled for matrices: a loop here becomes a call to memcpy.

@@ -14,9 +14,12 @@ from accelrt._core.resource cimport pass_gate
 from accelrt._core.span cimport HOST, READABLE, WRITABLE, host_span_from, require, shape_of
 from accelrt._core.status cimport Status
 from accelrt.cuda._context cimport primary_context
-from accelrt.cuda._export cimport cuda_array_interface, dlpack_capsule, order_consumer
-from accelrt.cuda._memory cimport Copy, Fill, allocate, copy_blocking, fill_blocking, fill_on
-from accelrt.cuda._stream cimport Stream, as_stream
+from accelrt.cuda._export cimport cuda_array_interface, dlpack_capsule
+from accelrt.cuda._ledger cimport Ledger
+from accelrt.cuda._lookup cimport as_ledger
+from accelrt.cuda._memory cimport Copy, Fill, allocate, copy_blocking, enqueue_fill, fill_blocking
+from accelrt.cuda._waits cimport settle
+from accelrt.cuda._work cimport Argument, Operands, Work, add_operand, enqueue
 
 
 cdef Array array_over(Memory memory, char* address, tuple shape, DType dtype):
@@ -48,10 +51,7 @@ def empty_pinned(shape, dtype="float32", device=0):
 cdef Memory settled(Array array, Span* span, object stream):
     cdef Memory memory = describe(array, span)
     check(pass_gate(memory.context.resource.gate))
-    if stream is None:
-        memory.settle()
-    else:
-        as_stream(stream, span.device).drain()
+    settle(memory, span, stream)
     return memory
 
 
@@ -59,6 +59,7 @@ cdef Memory lend(Array array, Memory memory):
     """A consumer of a bare address holds the array, so the array must hold the memory even after close()."""
     with cython.critical_section(array):
         array.lent = memory
+    memory.expose()
     return memory
 
 
@@ -69,6 +70,20 @@ cdef int prepare_fill(Fill* fill, const Span* span, object value) except -1:
     cdef bytes pattern = element * (sizeof(fill.pattern) // len(element))
     memcpy(fill.pattern, <char*>pattern, sizeof(fill.pattern))
     return 0
+
+
+cdef int take_fill(Operands* operands, void* fill, void** arguments) except -1:
+    cdef Array array = <Array>arguments[0]
+    cdef Span span
+    cdef Memory memory = describe(array, &span)
+    if span.device != operands.stream.context.device:
+        raise ValueError(f"stream is on device {operands.stream.context.device}, but the array is {array!r}")
+    add_operand(operands, memory, array, span.ptr, span.nbytes, span.device, True)
+    return prepare_fill(<Fill*>fill, &span, <object>arguments[1])
+
+
+cdef Status fill_step(const Work* work, void* fill) noexcept nogil:
+    return enqueue_fill(work.stream.handle, <Fill*>fill)
 
 
 @cython.final
@@ -82,7 +97,7 @@ cdef class Array:
     def ptr(self):
         """The address of its first element."""
         cdef Span span
-        describe(self, &span)
+        describe(self, &span).expose()
         return <uintptr_t>span.ptr
 
     @property
@@ -113,9 +128,8 @@ cdef class Array:
     @property
     def device(self):
         """Its device's ordinal, or None for a pinned array."""
-        cdef Span span
-        describe(self, &span)
-        return None if span.device == HOST else span.device
+        cdef Memory memory = memory_in(self)
+        return None if memory.device == HOST else memory.device
 
     @property
     def closed(self):
@@ -173,7 +187,7 @@ cdef class Array:
         return array_over(memory, span.ptr, shape_of(&span), wanted)
 
     def numpy(self, *, stream=None):
-        """A copy in a new NumPy array. It first waits for `stream`, by default the one that last used the array."""
+        """A copy in a new NumPy array. It first waits for `stream`, by default for all that may be using the array."""
         import numpy
 
         cdef Span span, host
@@ -207,19 +221,10 @@ cdef class Array:
 
     def fill_async(self, value, stream):
         """Enqueue the setting of every element of a device array."""
-        cdef Span span
-        cdef Memory memory = describe(self, &span)
-        cdef Stream queue = as_stream(stream, span.device)
+        cdef Ledger ledger = as_ledger(stream, memory_in(self).device)
+        cdef Argument[2] arguments = [<void*>self, <void*>value]
         cdef Fill fill
-        cdef Status status
-        if span.device != queue.device:
-            raise ValueError(f"stream is on device {queue.device}, but the array is {self!r}")
-        prepare_fill(&fill, &span, value)
-        with nogil:
-            status = fill_on(&queue.state, &fill)
-        memory.used_on(queue)
-        check(status)
-        queue.limit_held()
+        enqueue(&ledger.state.resource, &ledger.state, take_fill, fill_step, &fill, arguments)
 
     def __dlpack_device__(self):
         device = self.device
@@ -231,8 +236,7 @@ cdef class Array:
         if copy or (dl_device is not None and tuple(dl_device) != self.__dlpack_device__()):
             raise BufferError("an Array is exported in place, never as a copy: use .numpy() or cuda.copy")
         check(pass_gate(memory.context.resource.gate))
-        order_consumer(memory, stream)
-        return dlpack_capsule(memory, &span, max_version is not None and max_version[0] >= dlpack.DL_MAJOR)
+        return dlpack_capsule(memory, &span, stream, max_version is not None and max_version[0] >= dlpack.DL_MAJOR)
 
     @property
     def __cuda_array_interface__(self):

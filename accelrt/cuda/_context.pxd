@@ -4,10 +4,16 @@ from libc.stdint cimport uint64_t
 from accelrt._core cimport vendor
 from accelrt._core.resource cimport Handle, Resource, pass_gate
 from accelrt._core.status cimport Status, first_failure
-from accelrt.raw cimport CUcontext, CUstream
+from accelrt.raw cimport CU_STREAM_CAPTURE_MODE_RELAXED, CUcontext, CUstream, CUstreamCaptureMode
 
 cdef enum:
     MAX_DEVICES = 256
+
+# What bind and relax changed on this thread, as the bits of their result. The old capture mode lies above them.
+cdef enum:
+    PUSHED = 1
+    RELAXED = 2
+    MODE_SHIFT = 2
 
 cdef struct ContextState:
     Resource resource
@@ -39,11 +45,31 @@ cdef inline Status bind(ContextState* context) noexcept nogil:
     if status < 0 or current == context.handle:
         return status
     status = vendor.cuCtxPushCurrent_v2(context.handle)
-    return status if status < 0 else 1
+    return status if status < 0 else PUSHED
+
+
+cdef inline Status relax() noexcept nogil:
+    """Let this thread allocate, free and wait, which would otherwise ruin a capture on any other. See unbind."""
+    cdef CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED
+    if vendor.cuThreadExchangeStreamCaptureMode(&mode) < 0:
+        return 0  # as before cuInit, when there can be no capture
+    return RELAXED | <Status>mode << MODE_SHIFT
+
+
+cdef inline Status bind_relaxed(ContextState* context) noexcept nogil:
+    """bind, for every step that does more than enqueue."""
+    cdef Status bound = bind(context)
+    return bound if bound < 0 else bound | relax()
 
 
 cdef inline Status unbind(Status bound, Status result) noexcept nogil:
+    """Undo what bind and relax did."""
     cdef CUcontext popped
-    if bound > 0:
-        return first_failure(result, vendor.cuCtxPopCurrent_v2(&popped))
+    cdef CUstreamCaptureMode mode = <CUstreamCaptureMode>(bound >> MODE_SHIFT)
+    if bound <= 0:
+        return result
+    if bound & RELAXED:
+        result = first_failure(result, vendor.cuThreadExchangeStreamCaptureMode(&mode))
+    if bound & PUSHED:
+        result = first_failure(result, vendor.cuCtxPopCurrent_v2(&popped))
     return result

@@ -56,7 +56,9 @@ cdef int retain_primary(Device device) except -1:
 
 
 cdef Status open_primary(ContextState* context, CUdevice device) noexcept nogil:
+    cdef Status relaxed = relax()
     cdef Status status = vendor.cuDevicePrimaryCtxRetain(&context.handle, device)
+    unbind(relaxed, 0)
     if status < 0:
         return status
     status = bind(context)
@@ -71,7 +73,10 @@ cdef Status open_primary(ContextState* context, CUdevice device) noexcept nogil:
 
 cdef Status destroy_private(Resource* resource) noexcept nogil:
     cdef CUcontext handle = (<ContextState*>resource).handle
-    return vendor.cuCtxDestroy_v2(handle) if handle != NULL else 0
+    if handle == NULL:
+        return 0
+    cdef Status relaxed = relax()
+    return unbind(relaxed, vendor.cuCtxDestroy_v2(handle))
 
 
 cdef Status context_push(ContextState* context) noexcept nogil:
@@ -129,7 +134,8 @@ cdef class Context(Handle):
         self.state.device = target.ordinal
         with nogil:
             # Creating it also pushes it.
-            status = vendor.cuCtxCreate_v2(&self.state.handle, bits, target.handle)
+            status = relax()
+            status = unbind(status, vendor.cuCtxCreate_v2(&self.state.handle, bits, target.handle))
             if status == 0:
                 status = vendor.cuCtxPopCurrent_v2(&popped)
         check(status)

@@ -1,24 +1,20 @@
 """Bring arrays to a device: by a copy, blocking or on a stream, or as a view."""
 
-from accelrt._core.dtypes cimport OPAQUE, UINT8, dtype_name
+from libc.stdint cimport uintptr_t
+
+from accelrt._core.dtypes cimport OPAQUE, UINT8, dtype_facts, dtype_name
 from accelrt._core.span cimport HOST, READABLE, STRIDED, WRITABLE, shape_of
 from accelrt._core.status cimport Status, check
 from accelrt.cuda._array cimport array_over, new_array
 from accelrt.cuda._context cimport ContextState, primary_context
-from accelrt.cuda._memory cimport Memory, borrow_memory, copy_blocking, copy_on
-from accelrt.cuda._operand cimport (
-    Operands,
-    drop_operands,
-    follow_producers,
-    keep_operands,
-    overlap,
-    require_device,
-    settle,
-    start_operands,
-    take,
-    take_operand,
-)
+from accelrt.cuda._driver cimport as_ordinal
+from accelrt.cuda._ledger cimport Ledger
+from accelrt.cuda._lookup cimport as_ledger
+from accelrt.cuda._memory cimport Memory, borrow_memory, copy_blocking, enqueue_copy
+from accelrt.cuda._operand cimport overlap, require_device, take, take_operand
 from accelrt.cuda._stream cimport as_stream
+from accelrt.cuda._waits cimport settle
+from accelrt.cuda._work cimport Argument, Operands, Work, enqueue
 
 
 cdef int require_same_layout(const Span* target, const Span* source) except -1:
@@ -45,18 +41,18 @@ cdef int prepare_copy(Copy* copy, const Span* target, const Span* source) except
     return 0
 
 
-cdef int require_copy_stream(Stream stream, const Span* target, const Span* source) except -1:
-    if source.device == stream.state.context.device:
+cdef int require_copy_stream(const StreamState* stream, const Span* target, const Span* source) except -1:
+    if source.device == stream.context.device:
         return 0
     if target.device == HOST:
-        return require_device(source, stream.state.context.device, "source")
-    return require_device(target, stream.state.context.device, "target")
+        return require_device(source, stream.context.device, "source")
+    return require_device(target, stream.context.device, "target")
 
 
 def copy(target, source, *, stream=None):
     """Copy between any two arrays, one of them on a device, and wait until that is done.
 
-    It first waits for `stream`; by default, for the streams on which the two were last used.
+    It first waits for `stream`; by default, for every stream that may still be using either.
     They must agree in dtype and shape, though a flat array fits any shape and flat bytes fit any dtype.
     """
     cdef Span to, origin
@@ -75,25 +71,40 @@ def copy(target, source, *, stream=None):
     check(status)
 
 
+cdef int take_copy(Operands* operands, void* copy, void** arguments) except -1:
+    cdef Span to, origin
+    take_operand(operands, <object>arguments[0], &to, WRITABLE, "target")
+    take_operand(operands, <object>arguments[1], &origin, READABLE, "source")
+    prepare_copy(<Copy*>copy, &to, &origin)
+    return require_copy_stream(operands.stream, &to, &origin)
+
+
+cdef Status copy_step(const Work* work, void* copy) noexcept nogil:
+    return enqueue_copy(work.stream.handle, <Copy*>copy)
+
+
 def copy_async(target, source, stream):
     """Enqueue a copy. Leave host arrays alone until the stream is done; pinned ones let it overlap other work."""
-    cdef Span to, origin
+    cdef Ledger ledger = as_ledger(stream, 0)
+    cdef Argument[2] arguments = [<void*>target, <void*>source]
     cdef Copy step
-    cdef Status status
-    cdef Operands operands
-    cdef Stream queue = as_stream(stream, 0)
-    start_operands(&operands, queue)
-    try:
-        take_operand(&operands, target, &to, WRITABLE, "target")
-        take_operand(&operands, source, &origin, READABLE, "source")
-        prepare_copy(&step, &to, &origin)
-        require_copy_stream(queue, &to, &origin)
-        follow_producers(&operands)
-        with nogil:
-            status = copy_on(&queue.state, &step)
-        keep_operands(&operands, status)
-    finally:
-        drop_operands(&operands)
+    enqueue(&ledger.state.resource, &ledger.state, take_copy, copy_step, &step, arguments)
+
+
+cdef object gathered_bytes(const Span* span):
+    """A strided host array's elements in order. NumPy is shown only bytes, since it may not know their dtype."""
+    from types import SimpleNamespace
+
+    import numpy
+
+    interface = {
+        "version": 3,
+        "data": (<uintptr_t>span.ptr, True),
+        "shape": shape_of(span),
+        "strides": tuple([span.strides[axis] for axis in range(span.ndim)]),
+        "typestr": f"|V{dtype_facts[<int>span.dtype].itemsize}",
+    }
+    return numpy.ascontiguousarray(SimpleNamespace(__array_interface__=interface)).reshape(-1).view("uint8")
 
 
 def to_device(array, device=0, *, stream=None):
@@ -103,13 +114,12 @@ def to_device(array, device=0, *, stream=None):
         import numpy
 
         array = numpy.array(array)
-    _owner = take(array, &span, STRIDED, "array")
+    owner = take(array, &span, STRIDED, "array")
     if span.dtype == OPAQUE:
         raise TypeError(f"array has a dtype that an Array cannot hold: {getattr(array, 'dtype', 'unknown')}")
     if not span.contiguous and span.device == HOST:
-        import numpy
-
-        array = numpy.ascontiguousarray(array)
+        settle(owner, &span, None if stream is None else as_stream(stream, as_ordinal(device)))
+        array = gathered_bytes(&span)
     result = new_array(shape_of(&span), span.dtype, device, False)
     copy(result, array, stream=stream)
     return result
@@ -129,6 +139,6 @@ def view(array):
     if type(owner) is Memory:
         return array_over(owner, span.ptr, shape_of(&span), span.dtype)
     settle(owner, &span, None)
-    cdef Memory memory = borrow_memory(primary_context(span.device), owner, span.ptr, span.nbytes, span.device)
+    cdef Memory memory = borrow_memory(primary_context(span.device), array, owner, span.ptr, span.nbytes, span.device)
     memory.readonly = span.readonly
     return array_over(memory, span.ptr, shape_of(&span), span.dtype)

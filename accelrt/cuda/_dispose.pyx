@@ -2,7 +2,6 @@
 
 from libc.stdlib cimport free, malloc
 
-from accelrt._core cimport vendor
 from accelrt._core.resource cimport pass_gate
 from accelrt._core.status cimport first_failure
 from accelrt._core.threads cimport (
@@ -14,8 +13,7 @@ from accelrt._core.threads cimport (
     pthread_mutex_t,
     pthread_mutex_unlock,
 )
-from accelrt.cuda._context cimport bind, unbind
-from accelrt.raw cimport CU_STREAM_CAPTURE_MODE_RELAXED, CUstreamCaptureMode
+from accelrt.cuda._context cimport bind_relaxed, unbind
 
 cdef struct Postponed:
     ContextState* context
@@ -32,15 +30,10 @@ pthread_mutex_init(&queue_mutex, NULL)
 
 cdef Status call_relaxed(ContextState* context, Release call, void* handle) noexcept nogil:
     """Make a call that another library's capture would otherwise take for a mistake."""
-    cdef CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED
-    cdef Status bound = bind(context)
+    cdef Status bound = bind_relaxed(context)
     if bound < 0:
-        bound = bind(context)  # a second try, since the alternative is a leak
-    if bound < 0:
-        return bound
-    cdef Status relaxed = vendor.cuThreadExchangeStreamCaptureMode(&mode)
-    cdef Status status = call(handle)
-    return unbind(bound, first_failure(status, relaxed or vendor.cuThreadExchangeStreamCaptureMode(&mode)))
+        bound = bind_relaxed(context)  # a second try, since the alternative is a leak
+    return unbind(bound, call(handle)) if bound >= 0 else bound
 
 
 cdef bint postpone(ContextState* context, Release release, void* handle) noexcept nogil:

@@ -1,7 +1,8 @@
 from accelrt._core.span cimport Span
 from accelrt.cuda._memory cimport Memory
+from accelrt.raw cimport CUstream
 
 
-cdef object dlpack_capsule(Memory memory, const Span* span, bint versioned)
+cdef object dlpack_capsule(Memory memory, const Span* span, object stream, bint versioned)
 cdef dict cuda_array_interface(Memory memory, const Span* span)
-cdef int order_consumer(Memory memory, object stream) except -1
+cdef CUstream one_stream_for(Memory memory) except? NULL

@@ -2,7 +2,9 @@ cimport cython
 
 from accelrt._core.resource cimport Handle, Resource
 from accelrt._core.status cimport Status
-from accelrt.cuda._stream cimport Stream, StreamState
+from accelrt.cuda._capture cimport Capture
+from accelrt.cuda._stream cimport Stream
+from accelrt.cuda._stream_steps cimport StreamState
 from accelrt.raw cimport CUgraphExec
 
 cdef struct GraphState:
@@ -16,9 +18,9 @@ cdef class Graph(Handle):
     cdef GraphState state
     cdef object __weakref__
     cdef Stream origin
-    cdef object recording
+    cdef Capture capture
 
-    cdef tuple memories_for(self, Stream stream)
+    cdef tuple memories_for(self, const StreamState* stream)
 
 
 cdef Status graph_launch(GraphState* graph, StreamState* stream) noexcept nogil

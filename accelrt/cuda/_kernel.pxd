@@ -5,8 +5,9 @@ from libc.stdint cimport uint64_t
 from accelrt._core.dtypes cimport DType
 from accelrt._core.resource cimport Handle, Resource
 from accelrt._core.status cimport Status
-from accelrt.cuda._operand cimport MAX_OPERANDS, Operands
-from accelrt.cuda._stream cimport StreamState
+from accelrt.cuda._order cimport MAX_OPERANDS
+from accelrt.cuda._stream_steps cimport StreamState
+from accelrt.cuda._work cimport Operands
 from accelrt.raw cimport CUfunction
 
 cdef struct Parameter:
@@ -34,6 +35,7 @@ cdef struct Geometry:
     unsigned int shared
 
 cdef struct Launch:
+    CUfunction function
     Geometry geometry
     void* addresses[<int>MAX_OPERANDS]
     Value values[<int>MAX_OPERANDS]
@@ -52,6 +54,7 @@ cdef class Kernel(Handle):
     cdef int compare_with_driver(self) except -1
 
 
+cdef int take_launch(Operands* operands, void* launch, void** arguments) except -1
 cdef Status kernel_launch(
     KernelState* kernel, StreamState* stream, const Geometry* geometry, void** addresses
 ) noexcept nogil

@@ -13,21 +13,15 @@ from accelrt._core.resource cimport CUDA_RUNTIME, enter, leave
 from accelrt._core.span cimport HOST, READABLE, WRITABLE, Span
 from accelrt._core.status cimport BAD_LAUNCH, NO_SUCH_DEVICE, check, is_vendor_code, refused
 from accelrt.cuda._array cimport Array
-from accelrt.cuda._context cimport ContextState, bind, primary_context, unbind
+from accelrt.cuda._context cimport ContextState, bind, bind_relaxed, primary_context, unbind
 from accelrt.cuda._driver cimport Device
+from accelrt.cuda._ledger cimport Ledger
+from accelrt.cuda._lookup cimport as_ledger
 from accelrt.cuda._memory cimport Memory, handle_keeper
-from accelrt.cuda._operand cimport (
-    add_holdings,
-    drop_operands,
-    follow_producers,
-    is_pinned,
-    keep_operands,
-    require_device,
-    start_operands,
-    take_operand,
-)
+from accelrt.cuda._operand cimport is_pinned, require_device, take_operand
 from accelrt.cuda._scalar cimport pack_scalar
-from accelrt.cuda._stream cimport Stream, as_stream, stream_enter, stream_leave
+from accelrt.cuda._stream_steps cimport stream_enter, stream_leave
+from accelrt.cuda._work cimport Argument, Work, add_holdings, enqueue
 from accelrt.raw cimport (
     CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
     CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
@@ -38,6 +32,7 @@ from accelrt.raw cimport (
     CUDA_ERROR_NOT_FOUND,
     CUjit_option,
     CUmodule,
+    CUstream,
 )
 
 from accelrt.errors import CudaError, Unsupported
@@ -101,23 +96,20 @@ cdef inline bint fits(const KernelState* kernel, const Geometry* geometry) noexc
     )
 
 
-cdef inline Status enqueue(
-    KernelState* kernel, StreamState* stream, const Geometry* geometry, void** addresses
+cdef inline Status launch_on(
+    CUstream stream, CUfunction kernel, const Geometry* shape, void** addresses
 ) noexcept nogil:
-    """For a caller that has checked the launch, and holds the kernel's module."""
-    cdef const unsigned int* grid = geometry.grid
-    cdef const unsigned int* block = geometry.block
-    cdef Status entered = stream_enter(stream)
-    if entered < 0:
-        return entered
-    return stream_leave(
-        stream,
-        entered,
-        vendor.cuLaunchKernel(
-            kernel.handle, grid[0], grid[1], grid[2], block[0], block[1], block[2], geometry.shared, stream.handle,
-            addresses, NULL,
-        ),
+    cdef const unsigned int* grid = shape.grid
+    cdef const unsigned int* block = shape.block
+    return vendor.cuLaunchKernel(
+        kernel, grid[0], grid[1], grid[2], block[0], block[1], block[2], shape.shared, stream, addresses, NULL
     )
+
+
+cdef Status launch_step(const Work* work, void* details) noexcept nogil:
+    """For a caller that has checked the launch, and holds the kernel's module."""
+    cdef Launch* launch = <Launch*>details
+    return launch_on(work.stream.handle, launch.function, &launch.geometry, launch.addresses)
 
 
 cdef Status kernel_launch(
@@ -127,7 +119,13 @@ cdef Status kernel_launch(
         return refused(BAD_LAUNCH)
     if stream.context.device != kernel.device:
         return refused(NO_SUCH_DEVICE)
-    return enter(&kernel.resource) or leave(&kernel.resource, enqueue(kernel, stream, geometry, addresses))
+    cdef Status status = enter(&kernel.resource)
+    if status < 0:
+        return status
+    status = stream_enter(stream)
+    if status >= 0:
+        status = stream_leave(stream, status, launch_on(stream.handle, kernel.handle, geometry, addresses))
+    return leave(&kernel.resource, status)
 
 
 cdef inline unsigned int as_extent(object value, str name) except? 0:
@@ -207,7 +205,7 @@ cdef class Kernel(Handle):
         cdef Status status
         log[0] = log[<int>LOG_BYTES] = 0
         with nogil:
-            status = bind(module.context)
+            status = bind_relaxed(module.context)
             if status >= 0:
                 status = unbind(
                     status,
@@ -254,7 +252,7 @@ cdef class Kernel(Handle):
     cdef int pack(self, Operands* operands, Launch* launch, PyObject** given, Py_ssize_t count, shared) except -1:
         """`given` is the grid, the block and then the kernel's own arguments."""
         cdef KernelState* state = &self.state
-        cdef int index, device = (<Stream>operands.stream).state.context.device
+        cdef int index, device = operands.stream.context.device
         cdef PyObject** labels = PySequence_Fast_ITEMS(self.labels)
         self.require_open()
         add_holdings(operands, self.owned())
@@ -262,6 +260,7 @@ cdef class Kernel(Handle):
             raise ValueError(f"stream is on device {device}, but the kernel is on device {state.device}")
         if count - 2 != state.count:
             raise TypeError(f"{self.name} takes {state.count} arguments ({self.signature}), not {count - 2}")
+        launch.function = state.handle
         read_extents(<object>given[0], launch.geometry.grid, "grid")
         read_extents(<object>given[1], launch.geometry.block, "block")
         launch.geometry.shared = as_extent(shared, "shared_memory")
@@ -303,24 +302,21 @@ cdef class Kernel(Handle):
         return f"<accelrt.cuda.Kernel {self.name}({self.signature})>"
 
 
+cdef int take_launch(Operands* operands, void* launch, void** arguments) except -1:
+    """`arguments` are the kernel, the address of its grid, block and own arguments, their count, and shared_memory."""
+    return (<Kernel>arguments[0]).pack(
+        operands, <Launch*>launch, <PyObject**>arguments[1], <Py_ssize_t>arguments[2], <object>arguments[3]
+    )
+
+
 cdef object launch_method(Kernel kernel, PyObject** given, Py_ssize_t count, PyObject* keywords):
     cdef Launch launch
-    cdef Operands operands
-    cdef Status status
     if count < 3 or (keywords != NULL and <tuple>keywords not in ((), ("shared_memory",))):
         raise TypeError("launch takes (stream, grid, block, *arguments), and the keyword shared_memory")
     shared = <object>given[count] if keywords != NULL and <tuple>keywords else 0
-    stream = <object>given[0]
-    cdef Stream target = as_stream(stream, kernel.state.device)
-    start_operands(&operands, target)
-    try:
-        kernel.pack(&operands, &launch, given + 1, count - 1, shared)
-        follow_producers(&operands)
-        with nogil:
-            status = enqueue(&kernel.state, &target.state, &launch.geometry, launch.addresses)
-        keep_operands(&operands, status)
-    finally:
-        drop_operands(&operands)
+    cdef Ledger ledger = as_ledger(<object>given[0], kernel.state.device)
+    cdef Argument[4] arguments = [<void*>kernel, given + 1, <void*>(count - 1), <void*>shared]
+    enqueue(&ledger.state.resource, &ledger.state, take_launch, launch_step, &launch, arguments)
 
 
 # Cython would gather *arguments into two tuples on each call, so this method is declared by hand.

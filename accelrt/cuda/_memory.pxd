@@ -1,27 +1,36 @@
 cimport cython
 from libc.stdint cimport int64_t
 
+from accelrt._core.anchor cimport Anchor
 from accelrt._core.status cimport Status
 from accelrt.cuda._context cimport ContextState
 from accelrt.cuda._dispose cimport Release
-from accelrt.cuda._stream cimport Stream, StreamState
+from accelrt.cuda._ledger cimport Tracked
+from accelrt.cuda._stream_steps cimport StreamState
+from accelrt.raw cimport CUstream
+
+# An export's consumer works on a stream that is given by its Ledger, or by one of these.
+cdef enum:
+    UNNAMED_STREAM = 1  # it named none
+    UNKNOWN_STREAM = 2  # it named a handle that may be destroyed at any time, and so cannot be kept
 
 
 @cython.final
-cdef class Memory:
-    cdef char* ptr
-    cdef int64_t nbytes
+cdef class Memory(Tracked):
     cdef ContextState* context
     cdef int device          # HOST when it is pinned
     cdef bint readonly
     cdef Release release     # frees `ptr`; NULL when it is borrowed
     cdef object lender       # keeps borrowed memory alive
-    cdef Stream stream       # where accelrt last used it, or None
-    cdef int64_t position    # where that stream holds it
+    cdef Anchor anchor       # tells if the lender has moved its bytes; None if it cannot
+    cdef Status captured     # the last capture that used it, until that is seen to have ended
+    cdef dict consumers      # for each of their streams, a tuple of the count of live exports; or None
 
-    cdef int used_on(self, Stream stream) except -1
-    cdef Stream last_stream(self)
-    cdef int settle(self) except -1
+    cdef int require_in_place(self) except -1
+    cdef int count_export(self, object stream, int change) except -1
+    cdef dict known_consumers(self)
+    cdef int forget_ended(self, dict consumers) except -1
+    cdef int await_ended_exports(self) except -1
 
 
 cdef struct Copy:
@@ -39,10 +48,11 @@ cdef struct Fill:
 
 
 cdef Memory allocate(ContextState* context, int64_t nbytes, bint pinned)
-cdef Memory borrow_memory(ContextState* context, object lender, char* ptr, int64_t nbytes, int device)
+cdef Memory borrow_memory(ContextState* context, object source, object lender, char* ptr, int64_t nbytes, int device)
 cdef Memory handle_keeper(ContextState* context, Release release)
 cdef Status free_pinned(void* address) noexcept nogil
+cdef Status enqueue_copy(CUstream stream, const Copy* copy) noexcept nogil
 cdef Status copy_on(StreamState* stream, const Copy* copy) noexcept nogil
 cdef Status copy_blocking(ContextState* context, const Copy* copy) noexcept nogil
-cdef Status fill_on(StreamState* stream, const Fill* fill) noexcept nogil
+cdef Status enqueue_fill(CUstream stream, const Fill* fill) noexcept nogil
 cdef Status fill_blocking(ContextState* context, const Fill* fill) noexcept nogil

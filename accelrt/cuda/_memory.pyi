@@ -1,4 +1,7 @@
 from typing import final
 
+from accelrt.cuda._ledger import Tracked
+
 @final
-class Memory: ...
+class Memory(Tracked):
+    def __del__(self) -> None: ...

@@ -3,13 +3,22 @@
 cimport cython
 
 from accelrt._core cimport vendor
+from accelrt._core.anchor cimport anchor_of
+from accelrt._core.resource cimport pass_gate
 from accelrt._core.span cimport HOST
-from accelrt._core.status cimport check, first_failure
+from accelrt._core.status cimport check, first_failure, is_vendor_code
 from accelrt._core.threads cimport Py_IsFinalizing
-from accelrt.cuda._context cimport bind, unbind
+from accelrt.cuda._capture cimport reclaim_captures
+from accelrt.cuda._context cimport bind_relaxed, unbind
 from accelrt.cuda._dispose cimport dispose
-from accelrt.cuda._stream cimport stream_enter, stream_leave
-from accelrt.raw cimport CU_MEMHOSTALLOC_PORTABLE, CUdeviceptr, CUstream
+from accelrt.cuda._ledger cimport Ledger, reclaim, reclaim_waiting
+from accelrt.cuda._stream_steps cimport stream_enter, stream_leave
+from accelrt.raw cimport CU_MEMHOSTALLOC_PORTABLE, CUDA_ERROR_OUT_OF_MEMORY, CUdeviceptr
+
+from accelrt.errors import Busy, Error
+
+cdef enum:
+    CONSUMER_LIMIT = 16
 
 
 cdef Status free_device(void* address) noexcept nogil:
@@ -21,24 +30,57 @@ cdef Status free_pinned(void* address) noexcept nogil:
 
 
 @cython.final
-cdef class Memory:
-    """Arrays, exports, running calls and streams all refer to it, and the last to let go frees it."""
+cdef class Memory(Tracked):
+    """Arrays, exports, running calls, graphs and plans refer to it. It is freed after the last, and after its work."""
 
-    cdef int used_on(self, Stream stream) except -1:
-        """Note that work which uses it has just been enqueued."""
-        with cython.critical_section(self):
-            if self.stream is not stream or self.position <= stream.fence:
-                self.position = stream.hold(self, self.nbytes)
-                self.stream = stream
+    cdef int require_in_place(self) except -1:
+        if self.anchor is not None and self.anchor.has_moved():
+            raise ValueError("an array of another library was resized or moved while accelrt still had its address")
         return 0
 
-    cdef Stream last_stream(self):
+    cdef int count_export(self, object stream, int change) except -1:
+        """Each change makes a new tuple, by whose identity forget_ended knows that there has been none since."""
+        self.expose()
+        created = {}
         with cython.critical_section(self):
-            return self.stream
+            self.consumers = created if self.consumers is None else self.consumers
+            self.consumers[stream] = (self.consumers.get(stream, (0,))[0] + change,)
+        return self.await_ended_exports() if change > 0 and len(self.consumers) > CONSUMER_LIMIT else 0
 
-    cdef int settle(self) except -1:
-        cdef Stream stream = self.last_stream()
-        return stream.drain() if stream is not None else 0
+    cdef dict known_consumers(self):
+        return {} if self.consumers is None else self.consumers.copy()
+
+    cdef int forget_ended(self, dict consumers) except -1:
+        """The streams of `consumers` have been awaited. A consumer may drop its array with work in flight, so only now
+        can those with no live export be forgotten."""
+        for stream, count in consumers.items():
+            with cython.critical_section(self):
+                if count[0] == 0 and self.consumers.get(stream) is count:
+                    del self.consumers[stream]
+        return 0
+
+    cdef int await_ended_exports(self) except -1:
+        cdef Ledger ledger
+        for stream, count in self.known_consumers().items():
+            if type(stream) is Ledger and count[0] == 0:
+                ledger = stream
+                try:
+                    if ledger.is_valid() and ledger.is_reachable():
+                        ledger.drain()
+                except Busy:
+                    continue
+                self.forget_ended({stream: count})
+        return 0
+
+    def __del__(self):
+        if self.context == NULL or Py_IsFinalizing() or pass_gate(self.context.resource.gate) < 0:
+            return
+        self.hand_over()
+        if self.consumers:
+            try:
+                self.await_ended_exports()
+            except Error:
+                pass  # nobody is there to tell
 
     def __dealloc__(self):
         if self.release != NULL and not Py_IsFinalizing():
@@ -46,9 +88,11 @@ cdef class Memory:
                 dispose(self.context, self.release, self.ptr)
 
 
-cdef Memory borrow_memory(ContextState* context, object lender, char* ptr, int64_t nbytes, int device):
+cdef Memory borrow_memory(ContextState* context, object source, object lender, char* ptr, int64_t nbytes, int device):
+    """The bytes of `source`, another library's array, which `lender` keeps alive."""
     cdef Memory memory = handle_keeper(context, NULL)
     memory.lender, memory.ptr, memory.nbytes, memory.device = lender, ptr, nbytes, device
+    memory.anchor, memory.exposed = anchor_of(source), True
     return memory
 
 
@@ -59,18 +103,27 @@ cdef Memory handle_keeper(ContextState* context, Release release):
     return memory
 
 
+cdef Status obtain(Memory memory) noexcept:
+    cdef Status status
+    with nogil:
+        status = bind_relaxed(memory.context)
+        if status >= 0 and memory.device == HOST:
+            status = unbind(status, vendor.cuMemHostAlloc(<void**>&memory.ptr, memory.nbytes, CU_MEMHOSTALLOC_PORTABLE))
+        elif status >= 0:
+            status = unbind(status, vendor.cuMemAlloc_v2(<CUdeviceptr*>&memory.ptr, memory.nbytes))
+    return status
+
+
 cdef Memory allocate(ContextState* context, int64_t nbytes, bint pinned):
     cdef Memory memory = handle_keeper(context, free_pinned if pinned else free_device)
-    cdef Status status
     memory.nbytes, memory.device = nbytes, HOST if pinned else context.device
     if nbytes == 0:
         return memory
-    with nogil:
-        status = bind(context)
-        if status >= 0 and pinned:
-            status = unbind(status, vendor.cuMemHostAlloc(<void**>&memory.ptr, nbytes, CU_MEMHOSTALLOC_PORTABLE))
-        elif status >= 0:
-            status = unbind(status, vendor.cuMemAlloc_v2(<CUdeviceptr*>&memory.ptr, nbytes))
+    reclaim_captures()
+    reclaim()
+    cdef Status status = obtain(memory)
+    if is_vendor_code(status, CUDA_ERROR_OUT_OF_MEMORY) and reclaim_waiting():
+        status = obtain(memory)
     check(status)
     return memory
 
@@ -121,15 +174,10 @@ cdef Status copy_on(StreamState* stream, const Copy* copy) noexcept nogil:
 
 
 cdef Status copy_blocking(ContextState* context, const Copy* copy) noexcept nogil:
-    cdef Status bound = bind(context)
+    cdef Status bound = bind_relaxed(context)
     return unbind(bound, complete(context, enqueue_copy(context.transfers, copy))) if bound >= 0 else bound
 
 
-cdef Status fill_on(StreamState* stream, const Fill* fill) noexcept nogil:
-    cdef Status entered = stream_enter(stream)
-    return stream_leave(stream, entered, enqueue_fill(stream.handle, fill)) if entered >= 0 else entered
-
-
 cdef Status fill_blocking(ContextState* context, const Fill* fill) noexcept nogil:
-    cdef Status bound = bind(context)
+    cdef Status bound = bind_relaxed(context)
     return unbind(bound, complete(context, enqueue_fill(context.transfers, fill))) if bound >= 0 else bound

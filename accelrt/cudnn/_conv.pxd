@@ -1,7 +1,6 @@
 cimport cython
 
-from accelrt.cuda._operand cimport Operands
-from accelrt.cudnn._operation cimport DnnHandle, Operation, OperationState, Run
+from accelrt.cudnn._operation cimport DnnHandle, Operation, OperationState
 from accelrt.raw cimport (
     cudnnActivationDescriptor_t,
     cudnnActivationMode_t,
@@ -23,8 +22,7 @@ cdef struct ConvState:
     cudnnConvolutionFwdAlgo_t algorithm
     void* weight
     void* bias
-    void* workspace
-    size_t workspace_bytes
+    size_t algorithm_bytes  # the workspace that cuDNN says it needs
     bint fused
 
 
@@ -32,8 +30,6 @@ cdef struct ConvState:
 cdef class Conv2d(Operation):
     cdef ConvState state
     cdef object __weakref__
-
-    cdef int take_arrays(self, Operands* operands, Run* run, object x, object out, object residual) except -1
 
 
 cdef Conv2d prepare_conv(

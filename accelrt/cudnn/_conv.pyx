@@ -1,6 +1,7 @@
 """2-D convolution. cuDNN 9 deprecates these calls for its graph API, and no other module knows of them."""
 
 cimport cython
+from libc.stdint cimport uintptr_t
 
 from accelrt._core cimport vendor
 from accelrt._core.arguments cimport as_count
@@ -9,9 +10,11 @@ from accelrt._core.span cimport HOST, READABLE, STRIDED, Span, shape_of
 from accelrt._core.status cimport Status, check, vendor_code
 from accelrt.cuda._array cimport describe, new_array
 from accelrt.cuda._dispose cimport Release
-from accelrt.cuda._memory cimport Memory, allocate
-from accelrt.cuda._operand cimport drop_operands, require_device, start_operands, take
-from accelrt.cudnn._operation cimport Create, Shape, as_fixed_shape, refuse_overlap, tuple_of
+from accelrt.cuda._memory cimport Memory
+from accelrt.cuda._operand cimport require_device, take
+from accelrt.cuda._waits cimport await_uses
+from accelrt.cuda._work cimport Argument, Operands
+from accelrt.cudnn._operation cimport Create, Run, Shape, as_fixed_shape, refuse_overlap, tuple_of
 from accelrt.raw cimport (
     CUDNN_ACTIVATION_IDENTITY,
     CUDNN_ACTIVATION_RELU,
@@ -32,6 +35,10 @@ from accelrt.cuda._copy import to_device, view
 
 cdef enum:
     WORKSPACE_LIMIT = 256 << 20  # each operation keeps its own
+    FUSED_ALIGNMENT = 16         # the fused call may fault on any other address
+    # In some fused convolutions cuDNN 9.29 wants this much more workspace than it says.
+    FUSED_BYTES_PER_CHANNEL = 4
+    FUSED_MARGIN = 256
 
 cdef dict ACTIVATIONS = {
     None: CUDNN_ACTIVATION_IDENTITY,
@@ -45,12 +52,12 @@ cdef inline bint is_not_supported(Status status) noexcept nogil:
     return vendor_code(status) // 1000 == CUDNN_STATUS_NOT_SUPPORTED // 1000
 
 
-cdef Status enqueue_in_parts(ConvState* conv, const Run* run) noexcept nogil:
+cdef Status enqueue_in_parts(ConvState* conv, const Run* run, char* workspace) noexcept nogil:
     cdef cudnnHandle_t handle = conv.common.dnn.handle
     cdef const void* one = conv.common.one
     cdef Status status = vendor.cudnnConvolutionForward(
         handle, one, conv.x_tensor, run.x, conv.filter, conv.weight, conv.convolution, conv.algorithm,
-        conv.workspace, conv.workspace_bytes, one if run.residual == run.out else conv.common.zero,
+        workspace, conv.common.workspace_bytes, one if run.residual == run.out else conv.common.zero,
         conv.out_tensor, run.out,
     )
     if status == 0 and conv.bias != NULL:
@@ -64,13 +71,18 @@ cdef Status enqueue_in_parts(ConvState* conv, const Run* run) noexcept nogil:
     return status
 
 
-cdef Status enqueue_conv(OperationState* operation, const Run* run) noexcept nogil:
+cdef inline bint suits_fusion(const ConvState* conv, const Run* run) noexcept nogil:
+    cdef uintptr_t addresses = <uintptr_t>run.x | <uintptr_t>run.out | <uintptr_t>run.residual
+    return (addresses | <uintptr_t>conv.weight | <uintptr_t>conv.bias) % FUSED_ALIGNMENT == 0
+
+
+cdef Status enqueue_conv(OperationState* operation, const Run* run, char* workspace) noexcept nogil:
     cdef ConvState* conv = <ConvState*>operation
     cdef Status status
-    if conv.fused:
+    if conv.fused and suits_fusion(conv, run):
         status = vendor.cudnnConvolutionBiasActivationForward(
             operation.dnn.handle, operation.one, conv.x_tensor, run.x, conv.filter, conv.weight, conv.convolution,
-            conv.algorithm, conv.workspace, conv.workspace_bytes,
+            conv.algorithm, workspace, operation.workspace_bytes,
             operation.one if run.residual != NULL else operation.zero,
             conv.out_tensor, run.residual if run.residual != NULL else run.out,
             conv.bias_tensor, conv.bias, conv.activation, conv.out_tensor, run.out,
@@ -78,14 +90,14 @@ cdef Status enqueue_conv(OperationState* operation, const Run* run) noexcept nog
         if not is_not_supported(status):
             return status
         conv.fused = False  # cuDNN tells only by being tried
-    return enqueue_in_parts(conv, run)
+    return enqueue_in_parts(conv, run, workspace)
 
 
 cdef Status measure(ConvState* conv, cudnnConvolutionFwdAlgo_t algorithm) noexcept nogil:
     conv.algorithm = algorithm
     return vendor.cudnnGetConvolutionForwardWorkspaceSize(
         conv.common.dnn.handle, conv.x_tensor, conv.filter, conv.convolution, conv.out_tensor, algorithm,
-        &conv.workspace_bytes,
+        &conv.algorithm_bytes,
     )
 
 
@@ -103,7 +115,7 @@ cdef Status choose_algorithm(OperationState* operation) noexcept nogil:
     for rank in range(count):
         if ranking[rank].status == 0:
             status = measure(conv, ranking[rank].algo)
-            if conv.workspace_bytes <= WORKSPACE_LIMIT if status == 0 else not is_not_supported(status):
+            if conv.algorithm_bytes <= WORKSPACE_LIMIT if status == 0 else not is_not_supported(status):
                 return status
     return measure(conv, CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM)  # it needs no workspace
 
@@ -116,7 +128,7 @@ cdef Memory on_device(object array, Span* span, int device, str name):
     require_device(span, device, name)
     _owner = take(array, span, READABLE, name)
     cdef Memory memory = describe(view(array), span)
-    memory.settle()
+    await_uses(memory)
     return memory
 
 
@@ -197,13 +209,13 @@ cdef Conv2d prepare_conv(
     conv.start(&state.common, dnn, weights.dtype, math)
     describe_conv(conv, &filter, (*padding, *stride, *dilation), groups)
     conv.prepare(choose_algorithm)
-    cdef Memory workspace = allocate(dnn.stream.state.context, state.workspace_bytes, False)
-    state.weight, state.workspace = weights.ptr, workspace.ptr
+    state.weight = weights.ptr
     # cuDNN fuses ReLU with any algorithm, and no activation with only one.
     state.fused = activation == "relu" or (
         activation is None and bias is not None and state.algorithm == CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM
     )
-    conv.own((*holdings, workspace))
+    cdef size_t extra = FUSED_BYTES_PER_CHANNEL * <size_t>filter.extents[0] + FUSED_MARGIN if state.fused else 0
+    conv.own((*holdings, conv.allocate_workspace(state.algorithm_bytes + extra)))
     return conv
 
 
@@ -211,7 +223,8 @@ cdef Conv2d prepare_conv(
 cdef class Conv2d(Operation):
     """A prepared convolution: see Dnn.conv2d."""
 
-    cdef int take_arrays(self, Operands* operands, Run* run, object x, object out, object residual) except -1:
+    cdef int take_arrays(self, Operands* operands, Run* run, void** arguments) except -1:
+        x, out, residual = <object>arguments[0], <object>arguments[1], <object>arguments[2]
         self.take_ends(operands, run, x, out)
         if residual is not None:
             run.residual = self.take_array(operands, residual, &self.common.out, READABLE, "residual")
@@ -221,17 +234,11 @@ cdef class Conv2d(Operation):
 
     def run(self, x, out, residual=None):
         """Enqueue out = activation(conv(x) + bias + residual), and return `out`, which may be `residual` itself."""
-        cdef Operands operands
-        cdef Run run
-        start_operands(&operands, self.stream())
-        try:
-            self.take_arrays(&operands, &run, x, out, residual)
-            self.enqueue(&operands, &run)
-        finally:
-            drop_operands(&operands)
+        cdef Argument[4] arguments = [<void*>self, <void*>x, <void*>out, <void*>residual]
+        self.enqueue_run(arguments)
         return out
 
     @property
     def workspace_bytes(self):
         """The device memory that its algorithm needs beside the arrays."""
-        return self.state.workspace_bytes
+        return self.state.common.workspace_bytes

@@ -7,20 +7,25 @@ from accelrt._core.lock cimport lock_init
 from accelrt._core.precision cimport FP32
 from accelrt._core.resource cimport CUDA_RUNTIME, Resource
 from accelrt._core.status cimport Status, check
-from accelrt.cuda._dispose cimport Release, dispose
 from accelrt.cuda._section cimport Section, section_enter, section_leave
+from accelrt.cuda._spares cimport return_handle, take_handle
 from accelrt.cuda._stream cimport Stream, as_stream
 from accelrt.cudnn._conv cimport prepare_conv
 from accelrt.cudnn._operation cimport DnnHandle, DnnState, as_pair
 from accelrt.cudnn._pool cimport prepare_pool
 from accelrt.cudnn._rnn cimport prepare_rnn
+from accelrt.raw cimport cudnnHandle_t
 
 from accelrt._core.loader import load
 
 
+cdef Status destroy_handle(void* handle) noexcept nogil:
+    return vendor.cudnnDestroy(<cudnnHandle_t>handle)
+
+
 cdef Status destroy_dnn(Resource* resource) noexcept nogil:
     cdef DnnState* dnn = <DnnState*>resource
-    return dispose(dnn.section.stream.context, <Release>vendor.cudnnDestroy, dnn.handle)
+    return return_handle(dnn.section.stream.context, destroy_handle, "cuDNN dnn", dnn.handle)
 
 
 @cython.final
@@ -39,12 +44,13 @@ cdef class Dnn(DnnHandle):
         cdef Stream bound_to = as_stream(stream, 0)
         bound_to.refuse_preparing("a Dnn")
         self.begin(&section.resource, CUDA_RUNTIME, &bound_to.state.resource, destroy_dnn)
-        self.stream, section.stream = bound_to, &bound_to.state
+        self.stream, section.stream = bound_to, bound_to.state
         lock_init(&section.lock)
         with nogil:
+            self.state.handle = <cudnnHandle_t>take_handle(section.stream.context, destroy_handle)
             status = section_enter(section) or section_leave(
                 section,
-                vendor.cudnnCreate(&self.state.handle)
+                (vendor.cudnnCreate(&self.state.handle) if self.state.handle == NULL else 0)
                 or vendor.cudnnSetStream(self.state.handle, section.stream.handle),
             )
         check(status)

@@ -4,9 +4,10 @@ from accelrt._core.dtypes cimport DType
 from accelrt._core.resource cimport Handle, Resource
 from accelrt._core.status cimport Status
 from accelrt.cuda._dispose cimport Release
-from accelrt.cuda._operand cimport Operands
+from accelrt.cuda._memory cimport Memory
 from accelrt.cuda._section cimport Section
 from accelrt.cuda._stream cimport Stream
+from accelrt.cuda._work cimport Operands
 from accelrt.raw cimport cudnnDataType_t, cudnnHandle_t, cudnnMathType_t, cudnnTensorDescriptor_t
 
 cdef enum:
@@ -32,7 +33,9 @@ cdef struct Shape:
 cdef struct OperationState:
     Resource resource
     DnnState* dnn
-    Status (*enqueue)(OperationState*, const Run*) noexcept nogil
+    Status (*enqueue)(OperationState*, const Run*, char* workspace) noexcept nogil
+    char* workspace        # for runs outside a capture
+    size_t workspace_bytes
     DType dtype
     cudnnDataType_t data_type
     cudnnDataType_t compute_type
@@ -63,7 +66,9 @@ cdef class Operation(Handle):
     cdef int prepare(self, Status (*step)(OperationState*) noexcept nogil) except -1
     cdef void* take_array(self, Operands* operands, object array, const Shape* shape, int wanted, str name) except NULL
     cdef int take_ends(self, Operands* operands, Run* run, object x, object out) except -1
-    cdef int enqueue(self, Operands* operands, const Run* run) except -1
+    cdef int take_arrays(self, Operands* operands, Run* run, void** arguments) except -1
+    cdef int enqueue_run(self, void** arguments) except -1
+    cdef Memory allocate_workspace(self, size_t nbytes)
     cdef Stream stream(self)
 
 
@@ -71,4 +76,5 @@ cdef Shape as_fixed_shape(object value, int ndim, str name) except *
 cdef tuple tuple_of(const Shape* shape)
 cdef tuple as_pair(object value, int least, str name)
 cdef int refuse_overlap(const Operands* operands, int first) except -1
+cdef int take_run(Operands* operands, void* run, void** arguments) except -1
 cdef Status operation_run(OperationState* operation, const Run* run) noexcept nogil

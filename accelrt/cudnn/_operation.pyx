@@ -7,20 +7,16 @@ from libc.string cimport memset
 from accelrt._core cimport vendor
 from accelrt._core.arguments cimport as_shape
 from accelrt._core.dtypes cimport BFLOAT16, FLOAT16, FLOAT32, FLOAT64, dtype_facts, dtype_name, numpy_dtype
+from accelrt._core.lock cimport lock_acquire, lock_release
 from accelrt._core.precision cimport MATH_FP32, as_math
-from accelrt._core.resource cimport CUDA_RUNTIME, enter, leave
+from accelrt._core.resource cimport CUDA_RUNTIME, is_open
 from accelrt._core.span cimport READABLE, WRITABLE, Span, shape_of
-from accelrt._core.status cimport NULL_POINTER, check, first_failure, refused
-from accelrt.cuda._operand cimport (
-    Operand,
-    add_holdings,
-    follow_producers,
-    keep_operands,
-    overlap,
-    require_device,
-    take_operand,
-)
-from accelrt.cuda._section cimport section_enter, section_leave
+from accelrt._core.status cimport CLOSED, NULL_POINTER, check, first_failure, refused
+from accelrt.cuda._context cimport relax, unbind
+from accelrt.cuda._memory cimport allocate
+from accelrt.cuda._operand cimport overlap, require_device, take_operand
+from accelrt.cuda._section cimport need_scratch, section_enter, section_leave
+from accelrt.cuda._work cimport Operand, Work, add_holdings, enqueue, run_alone
 from accelrt.raw cimport (
     CUDNN_DATA_BFLOAT16,
     CUDNN_DATA_DOUBLE,
@@ -80,15 +76,32 @@ cdef int refuse_overlap(const Operands* operands, int first) except -1:
     return 0
 
 
+cdef int take_run(Operands* operands, void* run, void** arguments) except -1:
+    """`arguments` are the operation, and then those of its run method."""
+    return (<Operation>arguments[0]).take_arrays(operands, <Run*>run, arguments + 1)
+
+
+cdef Status run_step(const Work* work, void* run) noexcept nogil:
+    cdef OperationState* operation = <OperationState*>work.resource
+    cdef Section* section = &operation.dnn.section
+    cdef char* workspace = operation.workspace
+    cdef Status relaxed, status = lock_acquire(&section.lock) if is_open(&section.resource) else refused(CLOSED)
+    if status < 0:
+        return status
+    if work.capture and operation.workspace_bytes:  # the graph may be launched beside a direct run
+        status = need_scratch(section, work.capture, operation.workspace_bytes)
+        workspace = section.scratch.ptr
+    if status == 0:
+        relaxed = relax()  # a first run loads or compiles kernels
+        status = unbind(relaxed, operation.enqueue(operation, <Run*>run, workspace))
+    lock_release(&section.lock)
+    return status
+
+
 cdef Status operation_run(OperationState* operation, const Run* run) noexcept nogil:
     if run.x == NULL or run.out == NULL:
         return refused(NULL_POINTER)
-    cdef Status status = enter(&operation.resource)
-    if status < 0:
-        return status
-    cdef Section* section = &operation.dnn.section
-    status = section_enter(section) or section_leave(section, operation.enqueue(operation, run))
-    return leave(&operation.resource, status)
+    return run_alone(&operation.resource, operation.dnn.section.stream, run_step, <void*>run)
 
 
 cdef Status destroy_operation(Resource* resource) noexcept nogil:
@@ -105,7 +118,7 @@ cdef class DnnHandle(Handle):
 
 
 cdef class Operation(Handle):
-    """An operation that its `dnn` prepared. It owns its workspace, so a run allocates nothing and can be captured."""
+    """An operation that its `dnn` prepared. It owns its workspace, so a run allocates nothing outside a capture."""
 
     def __init__(self):
         raise TypeError("prepare an operation with a method of Dnn")
@@ -189,12 +202,19 @@ cdef class Operation(Handle):
         run.out = self.take_array(operands, out, &self.common.out, WRITABLE, "out")
         return refuse_overlap(operands, operands.count - 1)
 
-    cdef int enqueue(self, Operands* operands, const Run* run) except -1:
-        cdef Status status
-        follow_producers(operands)
-        with nogil:
-            status = operation_run(self.common, run)
-        return keep_operands(operands, status)
+    cdef int take_arrays(self, Operands* operands, Run* run, void** arguments) except -1:
+        return self.take_ends(operands, run, <object>arguments[0], <object>arguments[1])
+
+    cdef int enqueue_run(self, void** arguments) except -1:
+        """`arguments` are as for take_run."""
+        cdef Run run
+        self.require_open()
+        return enqueue(&self.common.resource, self.common.dnn.section.stream, take_run, run_step, &run, arguments)
+
+    cdef Memory allocate_workspace(self, size_t nbytes):
+        cdef Memory workspace = allocate(self.common.dnn.section.stream.context, nbytes, False)
+        self.common.workspace, self.common.workspace_bytes = workspace.ptr, nbytes
+        return workspace
 
     @property
     def x_shape(self):

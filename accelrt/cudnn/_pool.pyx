@@ -6,7 +6,7 @@ from accelrt._core cimport vendor
 from accelrt._core.dtypes cimport dtype_from
 from accelrt._core.status cimport Status, check
 from accelrt.cuda._dispose cimport Release
-from accelrt.cuda._operand cimport Operands, drop_operands, start_operands
+from accelrt.cuda._work cimport Argument
 from accelrt.cudnn._operation cimport Create, Run, as_fixed_shape, tuple_of
 from accelrt.raw cimport (
     CUDNN_POOLING_AVERAGE_COUNT_EXCLUDE_PADDING,
@@ -23,7 +23,7 @@ cdef dict MODES = {
 }
 
 
-cdef Status enqueue_pool(OperationState* operation, const Run* run) noexcept nogil:
+cdef Status enqueue_pool(OperationState* operation, const Run* run, char* workspace) noexcept nogil:
     cdef PoolState* pool = <PoolState*>operation
     return vendor.cudnnPoolingForward(
         operation.dnn.handle, pool.pooling, operation.one, pool.x_tensor, run.x,
@@ -69,12 +69,6 @@ cdef class Pool2d(Operation):
 
     def run(self, x, out):
         """Enqueue the pooling of `x` into `out`, and return `out`."""
-        cdef Operands operands
-        cdef Run run
-        start_operands(&operands, self.stream())
-        try:
-            self.take_ends(&operands, &run, x, out)
-            self.enqueue(&operands, &run)
-        finally:
-            drop_operands(&operands)
+        cdef Argument[3] arguments = [<void*>self, <void*>x, <void*>out]
+        self.enqueue_run(arguments)
         return out

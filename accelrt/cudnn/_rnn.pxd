@@ -1,8 +1,8 @@
 cimport cython
 from libc.stdint cimport int32_t
 
-from accelrt.cuda._operand cimport Operands
-from accelrt.cudnn._operation cimport DnnHandle, Operation, OperationState, Run, Shape
+from accelrt.cuda._work cimport Operands
+from accelrt.cudnn._operation cimport DnnHandle, Operation, OperationState, Shape
 from accelrt.raw cimport (
     cudnnRNNDataDescriptor_t,
     cudnnRNNDataLayout_t,
@@ -23,11 +23,11 @@ cdef struct RnnState:
     bint has_cell_state
     bint persistent
     const int32_t* full_lengths
-    int32_t* device_lengths
     void* weights
     size_t weights_bytes
-    void* workspace
-    size_t workspace_bytes
+    # The workspace holds the lengths, and then what cuDNN needs.
+    size_t lengths_bytes
+    size_t temporary_bytes
 
 
 @cython.final
@@ -36,7 +36,7 @@ cdef class Rnn(Operation):
     cdef object __weakref__
     cdef bytearray full_lengths
 
-    cdef object take_arrays(self, Operands* operands, Run* run, x, out, lengths, state, state_out)
+    cdef bytearray pack_lengths(self, object lengths)
     cdef int take_state(self, Operands* operands, void** pointers, object arrays, int wanted, str name) except -1
 
 

@@ -12,9 +12,11 @@ from accelrt.cuda._array cimport array_over
 from accelrt.cuda._context cimport ContextState
 from accelrt.cuda._dispose cimport Release
 from accelrt.cuda._memory cimport Copy, Memory, allocate, copy_blocking
-from accelrt.cuda._operand cimport drop_operands, settle, start_operands, take
+from accelrt.cuda._operand cimport take
 from accelrt.cuda._section cimport Section, section_enter, section_leave
-from accelrt.cudnn._operation cimport Create, as_fixed_shape, refuse_overlap, tuple_of
+from accelrt.cuda._waits cimport settle
+from accelrt.cuda._work cimport Argument
+from accelrt.cudnn._operation cimport Create, Run, as_fixed_shape, refuse_overlap, tuple_of
 from accelrt.raw cimport (
     CUDNN_FWD_MODE_INFERENCE,
     CUDNN_GRU,
@@ -37,6 +39,9 @@ from accelrt._core.loader import load
 from accelrt.cudnn import _rnn_weights
 from accelrt.errors import Unsupported
 
+cdef enum:
+    WORKSPACE_ALIGNMENT = 256  # that of an allocation
+
 cdef double PADDING = 0  # zero bytes, whatever the dtype
 
 
@@ -49,14 +54,14 @@ cdef Status set_lengths(RnnState* rnn, const int32_t* lengths) noexcept nogil:
     )
 
 
-cdef Status send_lengths(RnnState* rnn, const int32_t* lengths) noexcept nogil:
+cdef Status send_lengths(RnnState* rnn, const int32_t* lengths, int32_t* on_device) noexcept nogil:
     """A memset carries its value with it, so no host buffer has to outlive the call or the capture."""
     cdef Status status = 0
     cdef int start = 0, end
     for end in range(1, rnn.batch + 1):
         if status == 0 and (end == rnn.batch or lengths[end] != lengths[start]):
             status = vendor.cuMemsetD32Async(
-                <CUdeviceptr>(rnn.device_lengths + start), lengths[start], end - start,
+                <CUdeviceptr>(on_device + start), lengths[start], end - start,
                 rnn.common.dnn.section.stream.handle,
             )
             start = end
@@ -71,16 +76,18 @@ cdef bint lengths_fit(const RnnState* rnn, const int32_t* lengths) noexcept nogi
     return True
 
 
-cdef Status enqueue_rnn(OperationState* operation, const Run* run) noexcept nogil:
+cdef Status enqueue_rnn(OperationState* operation, const Run* run, char* workspace) noexcept nogil:
     cdef RnnState* rnn = <RnnState*>operation
+    cdef int32_t* device_lengths = <int32_t*>workspace
+    cdef char* temporary = workspace + rnn.lengths_bytes if rnn.temporary_bytes else NULL
     cdef const int32_t* lengths = run.lengths if run.lengths != NULL else rnn.full_lengths
     if not lengths_fit(rnn, lengths):
         return refused(BAD_LENGTHS)
-    return set_lengths(rnn, lengths) or send_lengths(rnn, lengths) or vendor.cudnnRNNForward(
-        operation.dnn.handle, rnn.rnn, CUDNN_FWD_MODE_INFERENCE, rnn.device_lengths, rnn.x_data, run.x,
+    return set_lengths(rnn, lengths) or send_lengths(rnn, lengths, device_lengths) or vendor.cudnnRNNForward(
+        operation.dnn.handle, rnn.rnn, CUDNN_FWD_MODE_INFERENCE, device_lengths, rnn.x_data, run.x,
         rnn.out_data, run.out, rnn.state_tensor, run.state[0], run.state_out[0],
         rnn.state_tensor, run.state[1], run.state_out[1],
-        rnn.weights_bytes, rnn.weights, rnn.workspace_bytes, rnn.workspace, 0, NULL,
+        rnn.weights_bytes, rnn.weights, rnn.temporary_bytes, temporary, 0, NULL,
     )
 
 
@@ -92,7 +99,7 @@ cdef Status build_and_measure(OperationState* operation) noexcept nogil:
         or (vendor.cudnnBuildRNNDynamic(operation.dnn.handle, rnn.rnn, rnn.batch) if rnn.persistent else 0)
         or vendor.cudnnGetRNNWeightSpaceSize(operation.dnn.handle, rnn.rnn, &rnn.weights_bytes)
         or vendor.cudnnGetRNNTempSpaceSizes(
-            operation.dnn.handle, rnn.rnn, CUDNN_FWD_MODE_INFERENCE, rnn.x_data, &rnn.workspace_bytes, &reserve
+            operation.dnn.handle, rnn.rnn, CUDNN_FWD_MODE_INFERENCE, rnn.x_data, &rnn.temporary_bytes, &reserve
         )
     )
 
@@ -220,12 +227,12 @@ cdef Rnn prepare_rnn(
     rnn.prepare(build_and_measure)
     cdef ContextState* context = dnn.stream.state.context
     cdef Memory space = allocate(context, state.weights_bytes, False)
-    cdef Memory workspace = allocate(context, state.workspace_bytes, False)
-    cdef Memory lengths = allocate(context, len(rnn.full_lengths), False)
-    state.weights, state.workspace, state.device_lengths = space.ptr, workspace.ptr, <int32_t*>lengths.ptr
+    state.weights = space.ptr
+    state.lengths_bytes = (len(rnn.full_lengths) // WORKSPACE_ALIGNMENT + 1) * WORKSPACE_ALIGNMENT
+    workspace = rnn.allocate_workspace(state.lengths_bytes + state.temporary_bytes)
     array_over(space, space.ptr, (space.nbytes,), UINT8).fill(0)
     copy_weights(rnn, arranged, _rnn_weights.GATES[cell])
-    rnn.own((space, workspace, lengths))
+    rnn.own((space, workspace))
     return rnn
 
 
@@ -252,18 +259,22 @@ cdef class Rnn(Operation):
                 refuse_overlap(operands, operands.count - 1)
         return 0
 
-    cdef object take_arrays(self, Operands* operands, Run* run, x, out, lengths, state, state_out):
-        """Returns what keeps `run.lengths` alive."""
-        self.take_ends(operands, run, x, out)
-        self.take_state(operands, run.state, state, READABLE, "state")
-        self.take_state(operands, run.state_out, state_out, WRITABLE, "state_out")
+    cdef int take_arrays(self, Operands* operands, Run* run, void** arguments) except -1:
+        """`arguments` are x, out, the packed lengths, state and state_out."""
+        self.take_ends(operands, run, <object>arguments[0], <object>arguments[1])
+        if <object>arguments[2] is not None:
+            run.lengths = <int32_t*><char*><bytearray>arguments[2]
+        self.take_state(operands, run.state, <object>arguments[3], READABLE, "state")
+        return self.take_state(operands, run.state_out, <object>arguments[4], WRITABLE, "state_out")
+
+    cdef bytearray pack_lengths(self, object lengths):
+        self.require_open()
         if lengths is None:
             return None
         cdef bytearray packed = as_int32s(as_shape(lengths, "lengths"))
         if len(packed) != len(self.full_lengths):
             raise ValueError(f"lengths has {len(packed) // 4} entries, but the batch has {self.state.batch} sequences")
-        run.lengths = <int32_t*><char*>packed
-        if not lengths_fit(&self.state, run.lengths):
+        if not lengths_fit(&self.state, <int32_t*><char*>packed):
             check(refused(BAD_LENGTHS))
         return packed
 
@@ -273,14 +284,9 @@ cdef class Rnn(Operation):
         `lengths` are host integers, one for each sequence, in any order; `out` is zero past each. `state` is the
         initial one, zero by default, and `state_out` receives the last: (h, c) for an LSTM, h for a GRU.
         """
-        cdef Operands operands
-        cdef Run run
-        start_operands(&operands, self.stream())
-        try:
-            _lengths = self.take_arrays(&operands, &run, x, out, lengths, state, state_out)
-            self.enqueue(&operands, &run)
-        finally:
-            drop_operands(&operands)
+        packed = self.pack_lengths(lengths)
+        cdef Argument[6] arguments = [<void*>self, <void*>x, <void*>out, <void*>packed, <void*>state, <void*>state_out]
+        self.enqueue_run(arguments)
         return out
 
     @property

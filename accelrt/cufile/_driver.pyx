@@ -5,6 +5,7 @@ cimport cython
 from accelrt._core cimport vendor
 from accelrt._core.resource cimport CUDA_RUNTIME, gate_of, pass_gate
 from accelrt._core.status cimport Status, check
+from accelrt.cuda._context cimport relax, unbind
 from accelrt.cuda._driver cimport claim_runtime
 
 from accelrt._core.loader import load, refuse_during_capture
@@ -21,7 +22,8 @@ cdef class Driver(Handle):
 
 
 cdef Status close_driver(Resource* resource) noexcept nogil:
-    return vendor.cuFileDriverClose_v2() if (<DriverState*>resource).opened else 0
+    cdef Status relaxed = relax()
+    return unbind(relaxed, vendor.cuFileDriverClose_v2() if (<DriverState*>resource).opened else 0)
 
 
 cdef Driver open_driver(bint retry):
@@ -30,7 +32,7 @@ cdef Driver open_driver(bint retry):
     from accelrt.cufile import _host
 
     cdef Driver driver
-    cdef Status status
+    cdef Status relaxed, status
     check(pass_gate(gate_of(CUDA_RUNTIME)))
     with setup_lock():
         if current is not None:
@@ -45,7 +47,9 @@ cdef Driver open_driver(bint retry):
         driver.begin(&driver.state.resource, CUDA_RUNTIME, NULL, close_driver)
         with _host.guarded_open():
             with nogil:
+                relaxed = relax()
                 status = vendor.cuFileDriverOpen()
+                unbind(relaxed, 0)
         last_failure, driver.state.opened = status, status == 0
         check(status)
         current = driver

@@ -13,9 +13,10 @@ from accelrt._core.signals cimport Watch
 from accelrt._core.span cimport READABLE, WRITABLE, Span
 from accelrt._core.status cimport NOT_WRITABLE, check, first_failure, keep_exception, refused, system_failure
 from accelrt._core.threads cimport atomic_load, atomic_store
-from accelrt.cuda._context cimport primary_context
+from accelrt.cuda._context cimport primary_context, relax, unbind
 from accelrt.cuda._driver cimport ensure_init
-from accelrt.cuda._operand cimport settle, take
+from accelrt.cuda._operand cimport take
+from accelrt.cuda._waits cimport settle
 from accelrt.cufile._batch cimport drop_spare_batch
 from accelrt.cufile._driver cimport Driver, open_driver
 from accelrt.cufile._requests cimport Requests, check_io, gather, requests_for
@@ -39,10 +40,11 @@ cdef Status close_descriptor(int descriptor) noexcept nogil:
 
 cdef Status destroy_file(Resource* resource) noexcept nogil:
     cdef FileState* file = <FileState*>resource
-    cdef Status status = 0
+    cdef Status relaxed, status = 0
     if file.driver != NULL and pass_gate(file.driver.gate) == 0:
+        relaxed = relax()
         status = drop_spare_batch(file)
-        status = leave(file.driver, first_failure(status, vendor.cuFileHandleDeregister(file.handle)))
+        status = unbind(relaxed, leave(file.driver, first_failure(status, vendor.cuFileHandleDeregister(file.handle))))
     status = first_failure(status, close_descriptor(file.direct_descriptor))
     return first_failure(status, close_descriptor(file.descriptor))
 
@@ -137,13 +139,15 @@ cdef class File(Handle):
     cdef int register(self) except -1:
         cdef Driver driver = open_driver(False)
         cdef CUfileDescr_t description
-        cdef Status status
+        cdef Status relaxed, status
         memset(&description, 0, sizeof(description))
         description.type, description.handle.fd = CU_FILE_HANDLE_TYPE_OPAQUE_FD, main_descriptor(&self.state)
         with nogil:
             status = enter(&driver.state.resource)
             if status == 0:
+                relaxed = relax()
                 status = vendor.cuFileHandleRegister(&self.state.handle, &description)
+                unbind(relaxed, 0)
                 if status < 0:
                     leave(&driver.state.resource, 0)
         check(status)
@@ -167,8 +171,8 @@ cdef class File(Handle):
     def read(self, buf, offset=0, *, size=None, buf_offset=0, stream=None):
         """Fill `buf` from `offset` in the file, and return the byte count, which is short only at the end of the file.
 
-        `size` and `buf_offset`, in bytes, choose a part of `buf`. It first waits for `stream`; by default, for the
-        one on which `buf` was last used.
+        `size` and `buf_offset`, in bytes, choose a part of `buf`. It first waits for `stream`; by default, for
+        every stream that may still be using `buf`.
         """
         return self.transfer(buf, offset, size, buf_offset, stream, False)
 

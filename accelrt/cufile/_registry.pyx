@@ -8,7 +8,7 @@ from accelrt._core.resource cimport CUDA_RUNTIME, HOST_RUNTIME, Handle, close_re
 from accelrt._core.span cimport HOST, READABLE, Span
 from accelrt._core.status cimport Status, check
 from accelrt._core.threads cimport atomic_load, atomic_store, atomic_store_pointer
-from accelrt.cuda._context cimport bind, primary_context, unbind
+from accelrt.cuda._context cimport bind_relaxed, primary_context, relax, unbind
 from accelrt.cuda._dispose cimport call_relaxed
 from accelrt.cuda._operand cimport take
 from accelrt.cufile._driver cimport Driver, open_driver
@@ -65,7 +65,7 @@ cdef Region* vacant_region() except NULL:
 
 
 cdef Status open_region(Region* region) noexcept nogil:
-    cdef Status bound = bind(region.context) if region.context != NULL else 0
+    cdef Status bound = bind_relaxed(region.context) if region.context != NULL else relax()
     cdef Status status = bound if bound < 0 else vendor.cuFileBufRegister(region.base, region.size, 0)
     region.registered = status == 0
     status = unbind(bound, status) or open_resource(&region.resource, CUDA_RUNTIME, NULL, destroy_region)

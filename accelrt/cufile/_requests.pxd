@@ -2,6 +2,7 @@ cimport cython
 from libc.stdint cimport int64_t
 
 from accelrt._core.status cimport Status
+from accelrt.cuda._waits cimport Waits
 from accelrt.cufile._state cimport FileState, Transfer
 
 
@@ -12,7 +13,7 @@ cdef class Requests:
     cdef Transfer* items
     cdef int64_t count
     cdef list buffers
-    cdef dict awaited     # what to wait for first: streams, or events once submitted
+    cdef Waits waits      # what comes first, or None
 
     cdef int add(self, object buf, object offset, object size, object buf_offset, object stream, bint write) except -1
     cdef Status finish(self) noexcept

@@ -2,15 +2,14 @@
 
 cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
-from libc.stdint cimport uintptr_t
 
 from accelrt._core.resource cimport enter, leave
 from accelrt._core.signals cimport Watch
 from accelrt._core.span cimport READABLE, WRITABLE, Span
-from accelrt._core.status cimport CAPTURING, check, exception_for, refused
+from accelrt._core.status cimport check, exception_for
 from accelrt._core.threads cimport Py_IsFinalizing
-from accelrt.cuda._operand cimport may_be_in_use, stream_to_await, take
-from accelrt.cuda._stream cimport Stream
+from accelrt.cuda._operand cimport take
+from accelrt.cuda._waits cimport may_be_in_use
 from accelrt.cufile._transfer cimport admit, describe_transfer, transfer_all
 
 
@@ -34,7 +33,7 @@ cdef Requests requests_for(object owner, FileState* file, Py_ssize_t capacity):
     if requests.items == NULL:
         raise MemoryError
     check(enter(&file.resource))
-    requests.owner, requests.file, requests.buffers, requests.awaited = owner, file, [], {}
+    requests.owner, requests.file, requests.buffers = owner, file, []
     return requests
 
 
@@ -65,14 +64,13 @@ cdef class Requests:
 
     cdef int add(self, object buf, object offset, object size, object buf_offset, object stream, bint write) except -1:
         cdef Span span
-        cdef Stream busy
         owner = take(buf, &span, READABLE if write else WRITABLE, "buf")
         describe_transfer(&self.items[self.count], &span, offset, size, buf_offset, write)
         check(admit(self.file, &self.items[self.count]))
         if may_be_in_use(owner, &span, stream):
-            busy = stream_to_await(owner, &span, stream)
-            if busy is not None and not busy.closed:
-                self.awaited[<uintptr_t>busy.state.handle, busy.state.context.device] = busy
+            if self.waits is None:
+                self.waits = Waits.__new__(Waits)
+            self.waits.add(owner, &span, stream)
         self.buffers.append(owner)
         self.count += 1
         return 0
@@ -83,11 +81,8 @@ cdef class Requests:
         if self.file == NULL:
             raise TypeError("these requests have run")
         try:
-            for earlier in self.awaited.values():
-                if type(earlier) is Stream:
-                    (<Stream>earlier).drain()
-                else:
-                    earlier.synchronize()
+            if self.waits is not None:
+                self.waits.wait()
             with nogil:
                 status = transfer_all(self.file, self.items, self.count, &watch)
         finally:
@@ -103,17 +98,14 @@ cdef class Requests:
     cdef object submit(self, bint single):
         from accelrt.cufile._background import executor
 
-        # The transfer waits for the work that is enqueued now, and not for what comes after.
-        for key, stream in self.awaited.items():
-            if (<Stream>stream).is_capturing():
-                check(refused(CAPTURING))
-            self.awaited[key] = stream.record()
+        if self.waits is not None:
+            self.waits.pin()
         return executor().submit(self.run_single if single else self.run)
 
     cdef Status finish(self) noexcept:
         cdef FileState* file = self.file
         cdef Status status = 0
-        self.file, self.buffers, self.awaited = NULL, None, None
+        self.file, self.buffers, self.waits = NULL, None, None
         if file != NULL:
             with nogil:
                 status = leave(&file.resource, 0)

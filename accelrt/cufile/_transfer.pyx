@@ -27,7 +27,7 @@ from accelrt._core.threads cimport (
     pthread_mutex_t,
     pthread_mutex_unlock,
 )
-from accelrt.cuda._context cimport ContextState, bind, existing_context, unbind
+from accelrt.cuda._context cimport ContextState, bind_relaxed, existing_context, unbind
 from accelrt.cufile._batch cimport BATCH_LIMIT, batch_transfer
 from accelrt.cufile._posix cimport posix_transfer
 from accelrt.cufile._registry cimport Region, enter_region
@@ -102,7 +102,7 @@ cdef inline Status cufile_transfer(FileState* file, const Transfer* piece) noexc
 
 cdef Status move_device(FileState* file, const Transfer* piece) noexcept nogil:
     cdef ContextState* context = existing_context(piece.device)
-    cdef Status bound = bind(context)
+    cdef Status bound = bind_relaxed(context)
     if bound < 0:
         return bound
     if by_cufile(file, piece):
@@ -133,7 +133,7 @@ cdef void move_run(FileState* file, Transfer* items, int count) noexcept nogil:
             items[index].result = move(file, &items[index])
         return
     if items.device != HOST:
-        status = bind(existing_context(items.device))
+        status = bind_relaxed(existing_context(items.device))
     if status >= 0:
         status = unbind(status, batch_transfer(file, items, count))
     for index in range(count):

@@ -9,10 +9,9 @@ from accelrt._core.status cimport CLOSED, Status, refused
 from accelrt.cublas._blas cimport blas_gemm, take_gemm
 from accelrt.cublas._gemm cimport Gemm
 from accelrt.cuda._graph cimport graph_launch
-from accelrt.cuda._kernel cimport Launch, kernel_launch
-from accelrt.cuda._operand cimport Operands, drop_operands, start_operands
-from accelrt.cudnn._conv cimport Conv2d
-from accelrt.cudnn._operation cimport Run, operation_run
+from accelrt.cuda._kernel cimport Launch, kernel_launch, take_launch
+from accelrt.cuda._work cimport Argument
+from accelrt.cudnn._operation cimport Run, operation_run, take_run
 from accelrt.cudnn._rnn cimport Rnn
 from accelrt.neuron._call cimport CallState, execute_entered
 from accelrt.plan._step cimport Progress
@@ -30,16 +29,12 @@ cdef class GemmStep(Step):
 
 cdef Step gemm_step(Blas blas, a, b, out, double alpha, double beta, bint transpose_a, bint transpose_b, math):
     cdef GemmStep step = GemmStep.__new__(GemmStep)
-    cdef Operands operands
+    cdef Argument[3] arguments = [<void*>a, <void*>b, <void*>out]
     blas.require_open()
     step.label, step.blas = "gemm", blas
     step.gemm.alpha, step.gemm.beta, step.gemm.math = alpha, beta, as_math(math)
-    start_operands(&operands, blas.stream)
-    try:
-        take_gemm(&operands, &step.gemm, a, b, out, transpose_a, transpose_b)
-        step.adopt(&operands)
-    finally:
-        drop_operands(&operands)
+    step.gemm.transpose_a, step.gemm.transpose_b = transpose_a, transpose_b
+    step.add_operands(blas.stream, take_gemm, &step.gemm, arguments)
     return step
 
 
@@ -56,20 +51,12 @@ cdef class DnnStep(Step):
 
 cdef Step dnn_step(Operation operation, x, out, tuple options):
     cdef DnnStep step = DnnStep.__new__(DnnStep)
-    cdef Operands operands
     step.label, step.operation = type(operation).__name__.lower(), operation
-    start_operands(&operands, operation.stream())
-    try:
-        if type(operation) is Conv2d:
-            (<Conv2d>operation).take_arrays(&operands, &step.arrays, x, out, options[0])
-        elif type(operation) is Rnn:
-            lengths, state, state_out = options
-            step.lengths = (<Rnn>operation).take_arrays(&operands, &step.arrays, x, out, lengths, state, state_out)
-        else:
-            operation.take_ends(&operands, &step.arrays, x, out)
-        step.adopt(&operands)
-    finally:
-        drop_operands(&operands)
+    if type(operation) is Rnn:
+        step.lengths = (<Rnn>operation).pack_lengths(options[0])
+        options = (step.lengths, *options[1:])
+    cdef tuple arguments = (operation, x, out, *options)
+    step.add_operands(operation.stream(), take_run, &step.arrays, <void**>PySequence_Fast_ITEMS(arguments))
     return step
 
 
@@ -80,19 +67,15 @@ cdef class KernelStep(Step):
     cdef Launch launch
 
     cdef Status run(self, Progress* progress) noexcept nogil:
-        return kernel_launch(&self.kernel.state, &self.stream.state, &self.launch.geometry, self.launch.addresses)
+        return kernel_launch(&self.kernel.state, self.stream.state, &self.launch.geometry, self.launch.addresses)
 
 
 cdef Step kernel_step(Kernel kernel, Stream stream, tuple arguments, shared_memory):
     cdef KernelStep step = KernelStep.__new__(KernelStep)
-    cdef Operands operands
+    cdef Py_ssize_t count = len(arguments)
+    cdef Argument[4] given = [<void*>kernel, PySequence_Fast_ITEMS(arguments), <void*>count, <void*>shared_memory]
     step.label, step.kernel = f"launch of {kernel.name}", kernel
-    start_operands(&operands, stream)
-    try:
-        kernel.pack(&operands, &step.launch, PySequence_Fast_ITEMS(arguments), len(arguments), shared_memory)
-        step.adopt(&operands)
-    finally:
-        drop_operands(&operands)
+    step.add_operands(stream, take_launch, &step.launch, given)
     return step
 
 
@@ -102,13 +85,13 @@ cdef class GraphStep(Step):
     cdef Graph graph
 
     cdef Status run(self, Progress* progress) noexcept nogil:
-        return graph_launch(&self.graph.state, &self.stream.state)
+        return graph_launch(&self.graph.state, self.stream.state)
 
 
 cdef Step graph_step(Graph graph, Stream stream):
     cdef GraphStep step = GraphStep.__new__(GraphStep)
     step.label, step.graph, step.stream = "launch of a graph", graph, stream
-    for memory in graph.memories_for(stream):
+    for memory in graph.memories_for(stream.state):
         step.add_memory(memory, True)  # a graph does not remember which of them it only reads
     return step
 

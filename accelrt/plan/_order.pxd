@@ -1,4 +1,5 @@
-from accelrt.cuda._stream cimport Event, Stream
+from accelrt.cuda._event cimport Event
+from accelrt.cuda._stream cimport Stream
 from accelrt.plan._step cimport Step
 
 

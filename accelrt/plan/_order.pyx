@@ -3,7 +3,10 @@
 cimport cython
 
 from accelrt._core.status cimport CAPTURING, Status, check, refused
-from accelrt.cuda._stream cimport as_stream, event_record, event_synchronize, stream_synchronize, stream_wait
+from accelrt.cuda._event cimport event_record, event_synchronize, stream_wait
+from accelrt.cuda._ledger cimport ledger_of
+from accelrt.cuda._stream cimport as_stream
+from accelrt.cuda._stream_steps cimport stream_synchronize
 from accelrt.plan._step cimport Progress
 
 
@@ -13,10 +16,7 @@ cdef class RecordStep(Step):
     cdef Event event
 
     cdef Status run(self, Progress* progress) noexcept nogil:
-        return event_record(&self.event.state, &self.stream.state)
-
-    cdef int before_run(self) except -1:
-        return self.event.note_record(self.stream)
+        return event_record(&self.event.state, self.stream.state)
 
 
 cdef Step record_step(Event event, Stream stream):
@@ -33,10 +33,7 @@ cdef class WaitStep(Step):
     cdef Event event
 
     cdef Status run(self, Progress* progress) noexcept nogil:
-        return stream_wait(&self.stream.state, &self.event.state)
-
-    cdef int before_run(self) except -1:
-        return self.stream.note_wait(self.event)
+        return stream_wait(self.stream.state, &self.event.state)
 
 
 cdef Step wait_step(Stream stream, Event event):
@@ -55,15 +52,13 @@ cdef class SynchronizeStep(Step):
     cdef Status run(self, Progress* progress) noexcept nogil:
         if self.event is not None:
             return event_synchronize(&self.event.state)
-        return stream_synchronize(&self.awaited.state)
+        return stream_synchronize(self.awaited.state)
 
     cdef bint needs_ordering(self) except -1:
-        return self.event is not None
+        return self.event is not None and self.awaited is not None
 
     cdef int before_run(self) except -1:
-        if self.awaited is not None and self.awaited.is_capturing():
-            check(refused(CAPTURING))
-        return self.event.refuse_captured()
+        return <int>check(refused(CAPTURING) if ledger_of(self.awaited.state).capture() else 0)
 
 
 cdef Step synchronize_step(object awaited):

@@ -23,6 +23,7 @@ cdef class Plan(Handle):
     cdef int add(self, Step step) except -1
     cdef int arrange(self) except -1
     cdef int release(self) except -1
+    cdef list steps_in_place(self)
     cdef Status run_entered(self, int64_t times, int64_t start) except -1
 
 

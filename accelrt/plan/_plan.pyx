@@ -10,10 +10,10 @@ from accelrt._core.resource cimport HOST_RUNTIME, enter_alone, leave
 from accelrt._core.signals cimport Watch
 from accelrt._core.status cimport check, keep_exception
 from accelrt.cublas._blas cimport Blas
+from accelrt.cuda._event cimport Event
 from accelrt.cuda._graph cimport Graph
 from accelrt.cuda._kernel cimport Kernel
-from accelrt.cuda._operand cimport bound_held
-from accelrt.cuda._stream cimport Event, as_stream
+from accelrt.cuda._stream cimport as_stream
 from accelrt.cudnn._conv cimport Conv2d
 from accelrt.cudnn._pool cimport Pool2d
 from accelrt.cudnn._rnn cimport Rnn
@@ -161,6 +161,14 @@ cdef class Plan(Handle):
         """Add a blocking wait for a stream or an event."""
         self.add(synchronize_step(awaited))
 
+    cdef list steps_in_place(self):
+        """Those that have to be ordered with work outside the plan. It raises if one's array has moved."""
+        cdef Step step
+        _steps, _guarded, _claimants, ordered = self.owned()
+        for step in ordered:
+            step.require_in_place()
+        return ordered
+
     cdef Status run_entered(self, int64_t times, int64_t start) except -1:
         cdef Loop* loop = &self.state.loop
         cdef Watch watch = Watch(0)
@@ -168,7 +176,7 @@ cdef class Plan(Handle):
         cdef Status status
         if not self.state.arranged:
             self.arrange()
-        cdef list ordered = self.owned()[3]
+        cdef list ordered = self.steps_in_place()
         for step in ordered:
             step.before_run()
         with nogil:
@@ -184,9 +192,7 @@ cdef class Plan(Handle):
             for step in ordered:
                 step.hold()
             for step in ordered:
-                if step.stream is not None and not step.stream.closed:
-                    step.order_foreign(False)
-                    bound_held(step.stream)
+                step.after_run()
 
     def run(self, times=1, start=0):
         """Run iterations `start` to `start + times - 1`, and return how many were whole.

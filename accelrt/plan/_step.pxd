@@ -1,14 +1,16 @@
 cimport cython
 from libc.stdint cimport int64_t
 
+from accelrt._core.anchor cimport Anchor
 from accelrt._core.arguments cimport add_overflows, multiply_overflows
 from accelrt._core.resource cimport Resource
 from accelrt._core.signals cimport Watch
 from accelrt._core.span cimport Span
 from accelrt._core.status cimport OUT_OF_BOUNDS, Status, refused
+from accelrt.cuda._event cimport Event
 from accelrt.cuda._memory cimport Memory
-from accelrt.cuda._operand cimport Operands
-from accelrt.cuda._stream cimport Event, Stream
+from accelrt.cuda._stream cimport Stream
+from accelrt.cuda._work cimport Take
 
 # What changes while a plan runs.
 cdef struct Progress:
@@ -33,6 +35,7 @@ cdef class Access:
     cdef bint written
     cdef Memory memory   # None for the host's ordinary memory in a step that blocks
     cdef object owner
+    cdef Anchor anchor   # None if the array cannot move
     cdef object foreign  # another library's device array, whose stream is asked for at each run; or None
 
 
@@ -47,13 +50,14 @@ cdef class Step:
     cdef Status run(self, Progress* progress) noexcept nogil
     cdef object failure(self, Status status)
     cdef int add_array(self, object source, Span* span, int wanted, str name) except -1
-    cdef int adopt(self, Operands* operands) except -1
+    cdef int add_operands(self, Stream stream, Take take_arrays, void* details, void** arguments) except -1
     cdef int add_memory(self, Memory memory, bint written) except -1
     cdef bint conflicts_with(self, Step other) except -1
     cdef bint needs_ordering(self) except -1
+    cdef int require_in_place(self) except -1
     cdef int before_run(self) except -1
     cdef int hold(self) except -1
-    cdef int order_foreign(self, bint producers_first) except -1
+    cdef int after_run(self) except -1
 
 
 cdef inline Status position(const Cursor* cursor, int64_t iteration) noexcept nogil:

@@ -2,20 +2,14 @@
 
 cimport cython
 
+from accelrt._core.anchor cimport anchor_of
 from accelrt._core.span cimport READABLE, STRIDED, WRITABLE
 from accelrt._core.status cimport check, exception_for
-from accelrt.cuda._operand cimport (
-    Operand,
-    drop_operands,
-    keep_memory,
-    memory_of,
-    order_with_producers,
-    overlap,
-    settle,
-    start_operands,
-    take,
-    take_operand,
-)
+from accelrt.cuda._ledger cimport Ledger, after_work, ledger_of, note_use
+from accelrt.cuda._operand cimport overlap, take, take_operand
+from accelrt.cuda._order cimport order_with_producers
+from accelrt.cuda._waits cimport await_bytes, await_uses, settle
+from accelrt.cuda._work cimport Operand, Operands, keep_in_capture, memory_of, with_operands
 
 
 @cython.final
@@ -23,17 +17,53 @@ cdef class Access:
     """One array of one step."""
 
 
-cdef Access new_access(object owner, char* ptr, int64_t extent, bint written):
+cdef Access new_access(object source, object owner, char* ptr, int64_t extent, bint written):
     cdef Access access = Access.__new__(Access)
     access.owner, access.ptr, access.extent, access.written = owner, ptr, extent, written
     access.memory = owner if type(owner) is Memory else None
+    access.anchor = anchor_of(source) if access.memory is None else access.memory.anchor
     return access
 
 
-cdef int refuse_moved(Access access, const Span* span, Step step) except -1:
-    if span.ptr != access.ptr:
-        raise ValueError(f"an array of step {step.number} ({step.label}) was resized or moved after it was added")
+cdef int refuse_moved(Step step) except -1:
+    raise ValueError(f"an array of step {step.number} ({step.label}) was resized or moved after it was added")
+
+
+cdef int adopt(Operands* operands, void* step) except -1:
+    cdef Operand* operand
+    cdef Access access
+    cdef int index
+    for index in range(operands.count):
+        operand = &operands.items[index]
+        access = new_access(None, memory_of(operand, operands.stream), operand.ptr, operand.extent, operand.written)
+        access.foreign = <object>operand.source if operand.streamed else None
+        (<Step>step).accesses.append(access)
     return 0
+
+
+cdef int take_foreign_again(Operands* operands, void* step, void** unused) except -1:
+    """Their libraries may be on other streams by now."""
+    cdef Access access
+    cdef Span span
+    for access in (<Step>step).accesses:
+        if access.foreign is not None:
+            take_operand(operands, access.foreign, &span, STRIDED, "an array")
+            if span.ptr != access.ptr:
+                refuse_moved(<Step>step)
+    return 0
+
+
+cdef int order(Operands* operands, void* producers_first) except -1:
+    cdef Status status = 0
+    if operands.producers.count:
+        with nogil:
+            status = order_with_producers(operands.stream, &operands.producers, (<bint*>producers_first)[0])
+    check(status)
+    return 0
+
+
+cdef int order_foreign(Step step, bint producers_first) except -1:
+    return with_operands(step.stream.state, take_foreign_again, <void*>step, NULL, order, &producers_first)
 
 
 cdef class Step:
@@ -51,27 +81,18 @@ cdef class Step:
     cdef int add_array(self, object source, Span* span, int wanted, str name) except -1:
         """Take an array for a step that blocks."""
         owner = take(source, span, wanted, name)
-        cdef Access access = new_access(owner, span.ptr, span.nbytes, wanted & WRITABLE)
+        cdef Access access = new_access(source, owner, span.ptr, span.nbytes, wanted & WRITABLE)
         access.foreign = source if span.stream != NULL else None
         self.accesses.append(access)
         return 0
 
-    cdef int adopt(self, Operands* operands) except -1:
-        """Keep the operands of a step that enqueues."""
-        cdef Operand* operand
-        cdef Access access
-        cdef int index
-        self.stream = <Stream>operands.stream
-        for index in range(operands.count):
-            operand = &operands.items[index]
-            access = new_access(memory_of(operand, self.stream), operand.ptr, operand.extent, operand.written)
-            if operand.producer != NULL:
-                access.foreign = <object>operand.source
-            self.accesses.append(access)
-        return 0
+    cdef int add_operands(self, Stream stream, Take take_arrays, void* details, void** arguments) except -1:
+        """Take the arrays of a step that enqueues, as its method would."""
+        self.stream = stream
+        return with_operands(stream.state, take_arrays, details, arguments, adopt, <void*>self)
 
     cdef int add_memory(self, Memory memory, bint written) except -1:
-        self.accesses.append(new_access(memory, memory.ptr, memory.nbytes, written))
+        self.accesses.append(new_access(None, memory, memory.ptr, memory.nbytes, written))
         return 0
 
     cdef bint conflicts_with(self, Step other) except -1:
@@ -83,43 +104,50 @@ cdef class Step:
         return False
 
     cdef bint needs_ordering(self) except -1:
+        return len(self.accesses) != 0
+
+    cdef int require_in_place(self) except -1:
         cdef Access access
         for access in self.accesses:
-            if access.memory is not None or access.foreign is not None:
-                return True
-        return self.stream is not None
+            if access.anchor is not None and access.anchor.has_moved():
+                refuse_moved(self)
+        return 0
 
     cdef int before_run(self) except -1:
         cdef Access access
         cdef Span span
         if self.stream is not None:
-            return self.order_foreign(True)
+            return order_foreign(self, True)
         for access in self.accesses:
             if access.foreign is not None:
                 owner = take(access.foreign, &span, READABLE, "an array")
-                refuse_moved(access, &span, self)
+                if span.ptr != access.ptr:
+                    refuse_moved(self)
                 settle(owner, &span, None)
             elif access.memory is not None:
-                access.memory.settle()
+                await_uses(access.memory)
+            else:
+                await_bytes(access.ptr, access.extent)
         return 0
 
     cdef int hold(self) except -1:
         cdef Access access
-        if self.stream is not None:
+        if self.stream is None or not self.accesses:
+            return 0
+        cdef Ledger ledger = ledger_of(self.stream.state)
+        cdef Status capture = 0
+        try:
+            capture = ledger.capture()
+        finally:
             for access in self.accesses:
-                keep_memory(self.stream, access.memory)
+                if capture:
+                    keep_in_capture(ledger, capture, access.memory)
+                else:
+                    note_use(ledger, access.memory)
         return 0
 
-    cdef int order_foreign(self, bint producers_first) except -1:
-        cdef Access access
-        cdef Operands operands
-        cdef Span span
-        start_operands(&operands, self.stream)
-        try:
-            for access in self.accesses:
-                if access.foreign is not None:
-                    take_operand(&operands, access.foreign, &span, STRIDED, "an array")
-                    refuse_moved(access, &span, self)
-            return <int>check(order_with_producers(&operands, producers_first))
-        finally:
-            drop_operands(&operands)
+    cdef int after_run(self) except -1:
+        if self.stream is None or self.stream.closed:
+            return 0
+        order_foreign(self, False)
+        return after_work(ledger_of(self.stream.state), False)

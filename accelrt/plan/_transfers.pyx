@@ -10,8 +10,10 @@ from accelrt._core.status cimport OUT_OF_RANGE, Status, check, refused
 from accelrt.cuda._context cimport ContextState, primary_context
 from accelrt.cuda._copy cimport prepare_copy, require_copy_stream, require_same_layout
 from accelrt.cuda._memory cimport Copy, copy_blocking, copy_on
-from accelrt.cuda._operand cimport Operands, drop_operands, overlap, start_operands, take_operand
-from accelrt.cuda._stream cimport StreamState, as_stream
+from accelrt.cuda._operand cimport overlap, take_operand
+from accelrt.cuda._stream cimport as_stream
+from accelrt.cuda._stream_steps cimport StreamState
+from accelrt.cuda._work cimport Argument, Operands
 from accelrt.cufile._requests cimport io_error
 from accelrt.cufile._state cimport Transfer
 from accelrt.cufile._transfer cimport admit, describe_transfer, file_transfer
@@ -106,6 +108,12 @@ cdef TensorState* take_end(CopyStep step, object array, Span* span, int wanted, 
     return &tensor.state
 
 
+cdef int take_ends(Operands* operands, void* spans, void** arguments) except -1:
+    """The target and the source of an enqueued copy."""
+    take_operand(operands, <object>arguments[0], (<Span**>spans)[0], WRITABLE, "target")
+    return take_operand(operands, <object>arguments[1], (<Span**>spans)[1], READABLE, "source")
+
+
 cdef Cursor walk_of(tuple walk, str name) except *:
     return Cursor(as_count(walk[0], f"{name}_offset"), as_count(walk[1], f"{name}_stride"), 0)
 
@@ -149,7 +157,7 @@ cdef int check_tensor_copy(CopyStep step, target, source, Span* to, Span* origin
 cdef Step copy_step(target, source, stream, size, tuple target_walk, tuple source_walk):
     cdef CopyStep step = CopyStep.__new__(CopyStep)
     cdef Span to, origin
-    cdef Operands operands
+    cdef Argument[2] spans = [&to, &origin], arrays = [<void*>target, <void*>source]
     step.label, step.in_target, step.in_source = "copy", walk_of(target_walk, "target"), walk_of(source_walk, "source")
     if stream is None:
         step.target_tensor = take_end(step, target, &to, WRITABLE, "target")
@@ -157,15 +165,8 @@ cdef Step copy_step(target, source, stream, size, tuple target_walk, tuple sourc
     elif Tensor in (type(target), type(source)):
         raise TypeError("stream must be None for a Neuron tensor")
     else:
-        on_stream = as_stream(stream, 0)
-        start_operands(&operands, on_stream)
-        try:
-            take_operand(&operands, target, &to, WRITABLE, "target")
-            take_operand(&operands, source, &origin, READABLE, "source")
-            step.adopt(&operands)
-        finally:
-            drop_operands(&operands)
-        step.on_stream = &step.stream.state
+        step.add_operands(as_stream(stream, 0), take_ends, spans, arrays)
+        step.on_stream = step.stream.state
     if to.ptr != NULL and overlap(to.ptr, to.nbytes, origin.ptr, origin.nbytes):
         raise ValueError("target overlaps source")
     choose_parts(step, &to, &origin, size)
@@ -174,6 +175,6 @@ cdef Step copy_step(target, source, stream, size, tuple target_walk, tuple sourc
         return step
     prepare_copy(&step.copy, &to, &origin)
     if stream is not None:
-        require_copy_stream(step.stream, &to, &origin)
+        require_copy_stream(step.on_stream, &to, &origin)
     step.context = primary_context(origin.device if to.device == HOST else to.device)
     return step

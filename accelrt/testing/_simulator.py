@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from accelrt._core import loader
 from accelrt.errors import Error
 from accelrt.testing import _native
 
@@ -33,12 +34,14 @@ class Simulator:
         settings.run_kernel = _native.RunKernel(self._kernels.run)
         settings.describe_model = _native.DescribeModel(self._models.describe)
         settings.run_model = _native.RunModel(self._models.run)
+        loader.explain_failure = self._explain
         self.reset()
 
     def reset(self) -> None:
         """Forget every injected fault, count, violation and pose. Registered functions stay."""
         with _native.locked() as core:
             core.sim_clear_rules()
+            core.sim_settle()
             core.sim_clear_counts()
             core.sim_clear_violations()
         self.errors.clear()
@@ -71,6 +74,10 @@ class Simulator:
         if rule < 0:
             raise Error("the simulator has too many rules: call reset()")
         return rule
+
+    def _explain(self, library: str, code: int) -> str:
+        """The reason of the failure that this thread was just given, or "" if it has none, as an injected one."""
+        return _native.take_reason(library, code)
 
     def fail(self, function: str | None = None, code: int = 0, *, after: int = 0, times: int = 1) -> None:
         """Let `after` calls of a vendor function pass, and fail the next `times` with `code`, or with a usual one.
@@ -143,7 +150,10 @@ class Simulator:
 
     @property
     def violations(self) -> list[str]:
-        """Mistakes since reset() that hardware would punish, such as a stale handle or a missing context."""
+        """Mistakes since reset() that hardware would punish, such as a stale handle, a missing context or a race.
+
+        Each is listed once. After the first hundred, a last line counts the rest.
+        """
         with _native.locked() as core:
             return list(core.sim_violations().decode().splitlines())
 
@@ -154,20 +164,29 @@ class Simulator:
 
     @property
     def live(self) -> dict[str, int]:
-        """How many handles and allocations of each kind exist, apart from what a device's first use makes for good."""
+        """How many handles and allocations of each kind exist, apart from what accelrt keeps for good or for reuse."""
         counts = _native.table("sim_each_tally")
         if contexts := sys.modules.get("accelrt.cuda._context"):
             counts["stream"] = counts.get("stream", 0) - contexts.primary_count()
+        if spares := sys.modules.get("accelrt.cuda._spares"):
+            for kind, count in spares.counts().items():
+                counts[kind] = counts.get(kind, 0) - count
         return {kind: count for kind, count in counts.items() if count and kind not in _PERMANENT}
 
     def leaks(self) -> dict[str, int]:
         """What is live once submitted transfers end, garbage is collected, and buffers kept for reuse are given up."""
+        from accelrt.cuda import _capture, _ledger, _spares
         from accelrt.cufile import _background, _staging, driver_close
 
         _background.retire()  # a thread holds its transfer's arrays a little longer than the future takes
-        before = None
-        while before != (before := self.live):  # what one collection frees can make more garbage
+        while True:  # what one round frees can make more garbage
+            before = self.live
             gc.collect()
+            _capture.release_foreign()
+            _ledger.release_foreign()
+            if self.live == before:
+                break
+        _spares.destroy_handles()
         _staging.release_idle()
         driver_close()
         return self.live

@@ -1,0 +1,6 @@
+from typing import final
+
+@final
+class Capture: ...
+
+def release_foreign() -> None: ...

@@ -1,0 +1,158 @@
+# The one way in which work is enqueued. An operation gives `enqueue` two functions: one that takes and checks its
+# arrays, and its step. Ordering, holding and letting go are done here.
+
+from cpython.object cimport PyObject
+from cpython.ref cimport Py_INCREF, Py_XDECREF
+from libc.stdint cimport int64_t
+
+from accelrt._core.resource cimport Resource, enter, is_open, leave
+from accelrt._core.status cimport CLOSED, Status, check, first_failure, is_refusal, refused
+from accelrt.cuda._context cimport bind, unbind
+from accelrt.cuda._ledger cimport Ledger, after_work, ledger_of, note_use
+from accelrt.cuda._memory cimport Memory
+from accelrt.cuda._order cimport MAX_OPERANDS, Producers, follow_producers, lead_producers
+from accelrt.cuda._stream_steps cimport StreamState, capture_of
+
+cdef struct Operand:
+    PyObject* owner   # a strong reference
+    PyObject* source  # borrowed from the caller's arguments
+    char* ptr
+    int64_t extent    # bytes from the first element to past the last
+    int device
+    bint written
+    bint streamed     # it is another library's, which has a stream of its own
+
+cdef struct Operands:
+    StreamState* stream
+    PyObject* many    # a borrowed tuple of more memories, as a graph has; or NULL
+    int count
+    Producers producers
+    Operand items[<int>MAX_OPERANDS]
+
+# What a step is given, with the stream's context current.
+cdef struct Work:
+    Resource* resource  # the stream's, or that of an object which depends on it; entered
+    StreamState* stream
+    Status capture      # the one that the stream is in, or 0; below 0 until that is known
+
+ctypedef void* Argument  # as a rule a borrowed object
+
+# `details` is the operation's own struct, which the first fills and the second reads.
+ctypedef int (*Take)(Operands* operands, void* details, void** arguments) except -1
+ctypedef Status (*Enqueue)(const Work* work, void* details) noexcept nogil
+ctypedef int (*Use)(Operands* operands, void* user) except -1
+
+cdef struct Job:
+    Resource* resource
+    Enqueue step
+    void* details
+
+
+cdef Memory memory_of(const Operand* operand, StreamState* stream)
+cdef int keep_in_capture(Ledger ledger, Status number, Memory memory) except -1
+cdef int keep_captured_operands(Operands* operands, Status number) except -1
+
+
+cdef inline void add_operand(
+    Operands* operands, object owner, object source, char* ptr, int64_t extent, int device, bint written
+) noexcept:
+    Py_INCREF(owner)
+    # Field by field: a struct literal is built on the stack and copied, which stalls the processor.
+    cdef Operand* operand = &operands.items[operands.count]
+    operand.owner, operand.source, operand.streamed = <PyObject*>owner, <PyObject*>source, False
+    operand.ptr, operand.extent, operand.device, operand.written = ptr, extent, device, written
+    operands.count += 1
+
+
+cdef inline int add_holdings(Operands* operands, tuple memories) except -1:
+    """What an operation brings itself, and only reads as far as others can tell: weights, workspace, code."""
+    cdef Memory memory
+    for memory in memories:
+        if memory.anchor is not None:
+            memory.require_in_place()
+        add_operand(operands, memory, None, memory.ptr, memory.nbytes, memory.device, False)
+    return 0
+
+
+cdef inline int with_operands(
+    StreamState* stream, Take take_arrays, void* details, void** arguments, Use use, void* user
+) except -1:
+    """The arrays are referenced from the moment that they are taken until `use` returns, whatever fails."""
+    cdef Operands operands
+    cdef int index
+    if stream == NULL:  # an object that was never initialised
+        check(refused(CLOSED))
+    operands.stream, operands.many, operands.count, operands.producers.count = stream, NULL, 0, 0
+    try:
+        take_arrays(&operands, details, arguments)
+        return use(&operands, user)
+    finally:
+        for index in range(operands.count):
+            Py_XDECREF(operands.items[index].owner)
+
+
+cdef inline Status run_work(Work* work, Enqueue step, void* details, Producers* producers) noexcept nogil:
+    """Run a step between its producers, if it has any, with one binding of the context."""
+    cdef Status status = enter(work.resource)
+    if status < 0:
+        return status
+    cdef Status bound = bind(work.stream.context) if is_open(&work.stream.resource) else refused(CLOSED)
+    cdef bint ordered = producers != NULL and producers.count
+    status = capture_of(work.stream) if bound >= 0 else bound
+    if ordered and status >= 0:
+        status = follow_producers(work.stream, producers, status)
+    if status >= 0:
+        work.capture = status
+        status = step(work, details)
+        if ordered:
+            status = first_failure(status, lead_producers(work.stream, producers, work.capture))
+    return leave(work.resource, unbind(bound, status))
+
+
+cdef inline Status run_alone(Resource* resource, StreamState* stream, Enqueue step, void* details) noexcept nogil:
+    """For plans and C callers, which hold and order their arrays themselves."""
+    cdef Work work = Work(resource, stream, -1)
+    return run_work(&work, step, details, NULL)
+
+
+cdef inline int keep_operands(Operands* operands) except -1:
+    cdef Ledger ledger = ledger_of(operands.stream)
+    cdef Operand* operand
+    cdef Memory memory
+    cdef bint took_holds = False
+    cdef int index
+    for index in range(operands.count):
+        operand = &operands.items[index]
+        if type(<object>operand.owner) is Memory:
+            note_use(ledger, <Memory>operand.owner)
+        else:
+            ledger.hold(<object>operand.source, <object>operand.owner, operand.ptr, operand.extent)
+            took_holds = True
+    if operands.many != NULL:
+        for memory in <tuple>operands.many:
+            note_use(ledger, memory)
+    return after_work(ledger, took_holds)
+
+
+cdef inline int run_and_keep(Operands* operands, void* user) except -1:
+    cdef Job* job = <Job*>user
+    cdef Work work
+    cdef Status status
+    work.resource, work.stream, work.capture = job.resource, operands.stream, -1
+    with nogil:
+        status = run_work(&work, job.step, job.details, &operands.producers)
+    # A step that failed may have enqueued a part of its work. One that refused has not.
+    if work.capture == 0 and not is_refusal(status):
+        keep_operands(operands)
+    elif work.capture > 0 and not is_refusal(status):
+        keep_captured_operands(operands, work.capture)
+    return <int>check(status)
+
+
+cdef inline int enqueue(
+    Resource* resource, StreamState* stream, Take take_arrays, Enqueue step, void* details, void** arguments
+) except -1:
+    """Take the arrays, order the stream after their producers, run the step, order the producers after it, and hold."""
+    cdef Job job
+    job.resource, job.step, job.details = resource, step, details
+    return with_operands(stream, take_arrays, details, arguments, run_and_keep, &job)
