@@ -24,6 +24,7 @@ cdef struct FileState:
     bint writable
     bint cufile_only       # host memory goes through cuFile too
     uint64_t route
+    bint gpudirect         # cuFile is known not to copy through the host
     CUfileHandle_t handle
     Resource* driver
     void* spare_batch      # a cuFile batch that no thread is using
