@@ -1,0 +1,1 @@
+cdef int usable_cpus() noexcept nogil
