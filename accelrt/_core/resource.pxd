@@ -47,7 +47,10 @@ cdef inline Status pass_gate(Gate* gate) noexcept nogil:
 
 
 cdef inline Status end_long_call(Gate* gate, Status result) noexcept nogil:
-    atomic_sub(&gate.long_calls, 1)
+    # A fork resets the count, though the thread that forked may be inside a call, by way of a signal handler.
+    cdef uint64_t calls = atomic_load(&gate.long_calls)
+    while calls and not atomic_replace(&gate.long_calls, &calls, calls - 1):
+        pass
     return result
 
 

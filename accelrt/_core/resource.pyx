@@ -66,6 +66,10 @@ cdef Status close_resource(Resource* resource) noexcept nogil:
     return 0
 
 
+cdef void drop_holdings(PyObject* holder) noexcept with gil:
+    (<Handle>holder).own(None)
+
+
 cdef Status destroy_resource(Resource* resource) noexcept nogil:
     if pass_gate(resource.gate) < 0:
         return 0
@@ -73,8 +77,7 @@ cdef Status destroy_resource(Resource* resource) noexcept nogil:
     cdef PyObject* holder = resource.holder
     cdef Status status = resource.destroy(resource) if resource.destroy != NULL else 0
     if holder != NULL:
-        with gil:
-            (<Handle>holder).own(None)
+        drop_holdings(holder)
     return leave(parent, status) if parent != NULL else status
 
 

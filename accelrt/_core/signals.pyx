@@ -12,12 +12,13 @@ cdef extern from "<sys/syscall.h>" nogil:
     long syscall(long number)
 
 
+cdef Status check_signals() noexcept with gil:
+    try:
+        return PyErr_CheckSignals()
+    except BaseException as error:
+        return keep_exception(error)
+
+
 cdef Status run_signal_handlers() noexcept nogil:
-    if syscall(SYS_gettid) != getpid():  # Python runs handlers on the main thread alone
-        return 0
-    with gil:
-        try:
-            PyErr_CheckSignals()
-        except BaseException as error:
-            return keep_exception(error)
-    return 0
+    """Python runs handlers on the main thread alone, so no other waits for the GIL."""
+    return check_signals() if syscall(SYS_gettid) == getpid() else 0

@@ -1,6 +1,6 @@
 cimport cython
 from cpython.object cimport PyObject
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint64_t
 
 from accelrt._core.resource cimport Handle, Resource
 from accelrt._core.status cimport Status
@@ -9,6 +9,7 @@ from accelrt.plan._step cimport Step
 
 cdef struct PlanState:
     Resource resource
+    uint64_t claimant  # the thread that runs it or adds to it
     Loop loop
     bint arranged  # the loop has every step
     PyObject* owner

@@ -5,8 +5,9 @@ from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.stdint cimport uintptr_t
 
 from accelrt._core.arguments cimport as_count
+from accelrt._core.claims cimport enter_claimed, leave_claimed
 from accelrt._core.precision cimport FP32
-from accelrt._core.resource cimport HOST_RUNTIME, enter_alone, leave
+from accelrt._core.resource cimport HOST_RUNTIME
 from accelrt._core.signals cimport Watch
 from accelrt._core.status cimport check, keep_exception
 from accelrt.cublas._blas cimport Blas
@@ -37,9 +38,14 @@ cdef Status arrange_late(PyObject* plan) noexcept nogil:
 
 cdef Status plan_run(PlanState* plan, int64_t times, int64_t start) noexcept nogil:
     """The bare loop, for C callers: it looks for no signals and orders nothing outside the plan."""
-    return enter_alone(&plan.resource) or leave(
-        &plan.resource, (0 if plan.arranged else arrange_late(plan.owner)) or run_loop(&plan.loop, times, start, NULL)
-    )
+    cdef Status status = enter_claimed(&plan.resource, &plan.claimant)
+    if status < 0:
+        return status
+    if not plan.arranged:
+        status = arrange_late(plan.owner)
+    if status == 0:
+        status = run_loop(&plan.loop, times, start, NULL)
+    return leave_claimed(&plan.resource, &plan.claimant, status)
 
 
 cdef object located(object error, Step step, int64_t iteration):
@@ -73,11 +79,11 @@ cdef class Plan(Handle):
     cdef int release(self) except -1:
         cdef Status status
         with nogil:
-            status = leave(&self.state.resource, 0)
+            status = leave_claimed(&self.state.resource, &self.state.claimant, 0)
         return <int>check(status)
 
     cdef int add(self, Step step) except -1:
-        check(enter_alone(&self.state.resource))
+        check(enter_claimed(&self.state.resource, &self.state.claimant))
         try:
             steps = self.owned()[0]
             step.number, self.state.arranged = len(steps), False
@@ -201,7 +207,7 @@ cdef class Plan(Handle):
         it, with `step` and `iteration` attributes. Enqueued work may still be running on return.
         """
         cdef int64_t count = as_count(times, "times"), first = as_count(start, "start")
-        check(enter_alone(&self.state.resource))
+        check(enter_claimed(&self.state.resource, &self.state.claimant))
         try:
             return self.run_entered(count, first)
         finally:
