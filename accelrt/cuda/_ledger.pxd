@@ -1,6 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t, uint64_t
 
+from accelrt._core.ranges cimport StampedRanges
 from accelrt._core.status cimport Status
 from accelrt.cuda._context cimport ContextState
 from accelrt.cuda._stream_steps cimport StreamState
@@ -51,6 +52,8 @@ cdef class Ledger:
     cdef dict held
     cdef char* lowest       # the holds that other objects may overlap lie between these
     cdef char* highest
+    cdef StampedRanges index  # the epochs of the holds by address, once scanning them has become dear; or None
+    cdef int64_t scans        # since holds were last let go
     cdef list checkpoints
     cdef int64_t unchecked_holds
     cdef int64_t unchecked_bytes
@@ -61,6 +64,7 @@ cdef class Ledger:
     cdef int hold(self, object source, object owner, char* ptr, int64_t extent) except -1
     cdef int file_hold(self, object key, Hold hold, bint exposed) except -1
     cdef int64_t last_use_of(self, const char* ptr, int64_t extent) except -1
+    cdef int index_holds(self) except -1
     cdef bint has_orphans(self) except -1
     cdef int64_t mark(self) noexcept
     cdef int release(self, int64_t epoch) except -1

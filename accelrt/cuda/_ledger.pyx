@@ -33,6 +33,7 @@ cdef enum:
     HOLD_LIMIT = 2048
     HELD_MEBIBYTES_LIMIT = 2048
     PRUNE_PERIOD = 16
+    SCAN_LIMIT = 16  # indexing the holds costs about as much as scanning them this often
 
 holding = set()
 cdef dict legacy_ledgers = {}
@@ -129,6 +130,8 @@ cdef class Ledger:
             self.last_used, self.vouched = self.epoch, True
             known = self.held.get(key)
             if known is not None and known.ptr == ptr and known.extent == extent:
+                if self.index is not None and known.epoch != self.epoch:
+                    self.index.stamp(ptr, extent, self.epoch)
                 known.epoch = self.epoch
                 return 0
         return self.file_hold(key, new_hold(source, owner, ptr, extent, self.epoch), True)
@@ -143,6 +146,8 @@ cdef class Ledger:
                 self.held[identity(known)] = known
             self.held[key] = hold
             holding.add(self)
+            if self.index is not None:
+                self.index.stamp(hold.ptr, hold.extent, hold.epoch)
             if exposed:
                 self.lowest = min(self.lowest, hold.ptr) if self.lowest != NULL else hold.ptr
                 self.highest = max(self.highest, hold.ptr + hold.extent)
@@ -155,11 +160,25 @@ cdef class Ledger:
         """The newest epoch in which work may use these bytes by way of another object, or 0."""
         cdef int64_t epoch = 0
         cdef Hold hold
+        if self.index is None and self.scans >= SCAN_LIMIT:
+            self.index_holds()
         with cython.critical_section(self):
+            if self.index is not None:
+                return self.index.highest(ptr, extent)
+            self.scans += 1
             for hold in self.held.values():
-                if hold.ptr < ptr + extent and ptr < hold.ptr + hold.extent:
+                if max(hold.ptr, <char*>ptr) < min(hold.ptr + hold.extent, <char*>ptr + extent):
                     epoch = max(epoch, hold.epoch)
         return epoch
+
+    cdef int index_holds(self) except -1:
+        cdef StampedRanges index = StampedRanges.__new__(StampedRanges)
+        cdef Hold hold
+        with cython.critical_section(self):
+            for hold in self.held.values():
+                index.stamp(hold.ptr, hold.extent, hold.epoch)
+            self.index = index
+        return 0
 
     cdef bint has_orphans(self) except -1:
         cdef Hold hold
@@ -197,6 +216,7 @@ cdef class Ledger:
                 if checkpoint.epoch > epoch:
                     checkpoints.append(checkpoint)
             self.held, held = held, self.held
+            self.index, self.scans = None, 0
             self.checkpoints, checkpoints = checkpoints, self.checkpoints
             if not self.held:
                 self.unchecked_holds = self.unchecked_bytes = 0

@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t, uint64_t
 
 from accelrt._core.resource cimport Resource
-from accelrt._core.threads cimport atomic_load_pointer
+from accelrt._core.threads cimport atomic_load
 from accelrt.cuda._context cimport ContextState
 
 cdef struct Region:
@@ -12,13 +12,13 @@ cdef struct Region:
     Resource* driver
     bint registered
     uint64_t taken         # a Registration has it
-    Region* older
+    Region* older          # the next in its chain
 
-cdef void* newest_region
+cdef uint64_t region_count
 
 cdef Region* search_regions(const char* ptr, int64_t size) noexcept nogil
 
 
 cdef inline Region* enter_region(const char* ptr, int64_t size) noexcept nogil:
     """The registered buffer that contains these bytes, to be left afterwards; or NULL."""
-    return search_regions(ptr, size) if atomic_load_pointer(&newest_region) != NULL else NULL
+    return search_regions(ptr, size) if atomic_load(&region_count) else NULL

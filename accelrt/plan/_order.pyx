@@ -1,13 +1,15 @@
 """The steps of a plan that order others: those that are asked for, and the guards that a plan adds itself."""
 
 cimport cython
+from libc.stdint cimport int64_t
 
+from accelrt._core.ranges cimport StampedRanges
 from accelrt._core.status cimport CAPTURING, Status, check, refused
 from accelrt.cuda._event cimport event_record, event_synchronize, stream_wait
 from accelrt.cuda._ledger cimport ledger_of
 from accelrt.cuda._stream cimport as_stream
 from accelrt.cuda._stream_steps cimport stream_synchronize
-from accelrt.plan._step cimport Progress
+from accelrt.plan._step cimport Access, Progress
 
 
 @cython.final
@@ -77,24 +79,60 @@ cdef Step standing_for(Step guard, Step step):
     return guard
 
 
-cdef list hazards_of(Step step, list enqueued):
-    """On each stream, the last step before this one that it conflicts with. The one before the first is the last."""
-    cdef Step other
-    cdef dict latest = {}
-    for other in enqueued:
-        if step.conflicts_with(other):
-            earlier = latest.get(other.stream)
-            if earlier is None or other.number < step.number or (<Step>earlier).number > step.number:
-                latest[other.stream] = other
-    return list(latest.values())
+@cython.final
+@cython.internal
+cdef class Footprint:
+    """The bytes that one stream's steps use, and those that they write, stamped with the turn of the last to do so."""
+
+    cdef StampedRanges used
+    cdef StampedRanges written
+
+    def __cinit__(self):
+        self.used, self.written = StampedRanges(), StampedRanges()
+
+    cdef int add(self, Step step, int64_t turn) except -1:
+        cdef Access access
+        for access in step.accesses:
+            self.used.stamp(access.ptr, access.extent, turn)
+            if access.written:
+                self.written.stamp(access.ptr, access.extent, turn)
+        return 0
+
+    cdef int64_t last_conflict(self, Step step) except -1:
+        """The turn of the last step that this one conflicts with, or 0."""
+        cdef Access access
+        cdef int64_t turn = 0
+        for access in step.accesses:
+            turn = max(turn, (self.used if access.written else self.written).highest(access.ptr, access.extent))
+        return turn
+
+
+cdef list hazards_of(list steps):
+    """For each blocking step, the last step before it on each stream that it conflicts with."""
+    cdef dict footprints = {}
+    cdef list hazards = []
+    cdef Footprint footprint
+    cdef Step step
+    # Two iterations, since the step before the first is the last. Turns count from 1.
+    for turn, step in enumerate(steps * 2, 1):
+        found = []
+        if step.stream is not None:
+            if step.stream not in footprints:
+                footprints[step.stream] = Footprint()
+            (<Footprint>footprints[step.stream]).add(step, turn)
+        elif turn > len(steps):
+            for footprint in footprints.values():
+                if conflict := footprint.last_conflict(step):
+                    found.append(steps[(conflict - 1) % len(steps)])
+        hazards.append(found)
+    return hazards[len(steps):]
 
 
 cdef list with_guards(list steps):
     """Make each blocking step wait for the enqueued work on its own arrays, and for no other: the rest overlaps it."""
     cdef Step step, hazard
     cdef SynchronizeStep guard
-    cdef list enqueued = [step for step in steps if step.stream is not None and step.accesses], guarded = []
-    hazards = [hazards_of(step, enqueued) if step.stream is None else [] for step in steps]
+    cdef list hazards = hazards_of(steps), guarded = []
     for found in hazards:
         for hazard in found:
             if hazard.done is None:

@@ -52,7 +52,6 @@ cdef class Step:
     cdef int add_array(self, object source, Span* span, int wanted, str name) except -1
     cdef int add_operands(self, Stream stream, Take take_arrays, void* details, void** arguments) except -1
     cdef int add_memory(self, Memory memory, bint written) except -1
-    cdef bint conflicts_with(self, Step other) except -1
     cdef bint needs_ordering(self) except -1
     cdef int require_in_place(self) except -1
     cdef int before_run(self) except -1

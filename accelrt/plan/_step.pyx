@@ -6,7 +6,7 @@ from accelrt._core.anchor cimport anchor_of
 from accelrt._core.span cimport READABLE, STRIDED, WRITABLE
 from accelrt._core.status cimport check, exception_for
 from accelrt.cuda._ledger cimport Ledger, after_work, ledger_of, note_use
-from accelrt.cuda._operand cimport overlap, take, take_operand
+from accelrt.cuda._operand cimport take, take_operand
 from accelrt.cuda._order cimport order_with_producers
 from accelrt.cuda._waits cimport await_bytes, await_uses, settle
 from accelrt.cuda._work cimport Operand, Operands, keep_in_capture, memory_of, with_operands
@@ -94,14 +94,6 @@ cdef class Step:
     cdef int add_memory(self, Memory memory, bint written) except -1:
         self.accesses.append(new_access(None, memory, memory.ptr, memory.nbytes, written))
         return 0
-
-    cdef bint conflicts_with(self, Step other) except -1:
-        cdef Access ours, theirs
-        for ours in self.accesses:
-            for theirs in other.accesses:
-                if (ours.written or theirs.written) and overlap(ours.ptr, ours.extent, theirs.ptr, theirs.extent):
-                    return True
-        return False
 
     cdef bint needs_ordering(self) except -1:
         return len(self.accesses) != 0

@@ -1,0 +1,6 @@
+from typing import final
+
+@final
+class StampedRanges: ...
+
+def nodes_visited() -> int: ...
