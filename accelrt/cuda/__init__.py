@@ -1,5 +1,6 @@
 """The CUDA driver: devices, contexts, streams, events, arrays, copies, kernels and graphs."""
 
+from accelrt.cuda._address import from_address
 from accelrt.cuda._array import Array, empty, empty_pinned
 from accelrt.cuda._context import Context, get_context
 from accelrt.cuda._copy import copy, copy_async, to_device, view
@@ -39,6 +40,7 @@ __all__ = [
     "device_uuid",
     "empty",
     "empty_pinned",
+    "from_address",
     "get_context",
     "init",
     "state",

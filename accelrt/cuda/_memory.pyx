@@ -89,10 +89,10 @@ cdef class Memory(Tracked):
 
 
 cdef Memory borrow_memory(ContextState* context, object source, object lender, char* ptr, int64_t nbytes, int device):
-    """The bytes of `source`, another library's array, which `lender` keeps alive."""
+    """The bytes of `source`, another library's array or None, which `lender` keeps alive."""
     cdef Memory memory = handle_keeper(context, NULL)
     memory.lender, memory.ptr, memory.nbytes, memory.device = lender, ptr, nbytes, device
-    memory.anchor, memory.exposed = anchor_of(source), True
+    memory.anchor, memory.exposed = None if source is None else anchor_of(source), True
     return memory
 
 
