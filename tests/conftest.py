@@ -113,9 +113,10 @@ def path(tmp_path, data):
 @pytest.fixture(params=["auto", "cufile", "posix"])
 def backend(request, tmp_path):
     if request.param == "cufile" and support.on_hardware:
-        with cufile.File(tmp_path / "probe", "w") as file:
-            if file.route != "cufile":
-                pytest.skip(file.route_reason)
+        try:
+            cufile.File(tmp_path / "probe", "w", "cufile").close()
+        except accelrt.Error as error:
+            pytest.skip(str(error))
     return request.param
 
 

@@ -1,6 +1,7 @@
 """Fail the first vendor call of each example's workflow, then the second, and so on to the last."""
 
 import asyncio
+import contextlib
 import ctypes
 import itertools
 import os
@@ -114,6 +115,13 @@ def capture_mode():
     return mode.value
 
 
+def judge_routes(folder):
+    """Any failure in the test of a route only leads to the other route. test_route.py fails those calls."""
+    for direct in (False, True):
+        with contextlib.suppress(OSError):
+            cufile.File(folder / "empty", "w", device=0, direct=direct).close()
+
+
 @pytest.mark.parametrize(
     "workflow", [demo, demo_by_posix, overlap, cache, server, kernels, inference, workers, network, recurrent]
 )
@@ -123,6 +131,7 @@ def test_each_call_fails_in_turn(workflow, tmp_path, simulator, monkeypatch, ope
     descriptors, threads, raised = open_descriptors(), len(os.listdir("/proc/self/task")), 0
     for survived in itertools.count():
         simulator.leaks(), simulator.reset()
+        judge_routes(tmp_path)
         simulator.fail(after=survived)
         try:
             run()

@@ -106,9 +106,10 @@ def _file(device: int, folder: Path, route: str, direct: bool) -> str:
     data, path = _noise(), folder / f"{route}-{direct}.bin"
     data.tofile(path)
     if route == "cufile":
-        with cufile.File(path, device=device) as file:
-            if file.route != "cufile":
-                raise accelrt.Unsupported(file.route_reason)
+        try:
+            cufile.File(path, backend="cufile", device=device).close()
+        except (accelrt.CufileError, accelrt.LibraryUnavailable) as error:
+            raise accelrt.Unsupported(str(error)) from None
     try:
         file = cufile.File(path, "r+", route, device, direct=direct)
     except OSError as error:

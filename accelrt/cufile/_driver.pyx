@@ -26,6 +26,10 @@ cdef Status close_driver(Resource* resource) noexcept nogil:
     return unbind(relaxed, vendor.cuFileDriverClose_v2() if (<DriverState*>resource).opened else 0)
 
 
+cdef bint driver_is_open() noexcept:
+    return current is not None
+
+
 cdef Driver open_driver(bint retry):
     """A failed open is slow and noisy, so it is repeated only with `retry`."""
     global current, last_failure
@@ -44,6 +48,7 @@ cdef Driver open_driver(bint retry):
         refuse_during_capture("cuFile's driver")
         claim_runtime()
         driver = Driver.__new__(Driver)
+        driver.verdicts = {}
         driver.begin(&driver.state.resource, CUDA_RUNTIME, NULL, close_driver)
         with _host.guarded_open():
             with nogil:

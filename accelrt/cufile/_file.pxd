@@ -15,8 +15,7 @@ cdef class File(Handle):
     cdef str reason
 
     cdef int prepare(self, object device) except -1
-    cdef int choose_route(self) except -1
-    cdef int register(self) except -1
+    cdef int choose_route(self, object device) except -1
     cdef object with_descriptor(self, object function, tuple arguments)
     cdef Status transfer(
         self, object buf, object offset, object size, object buf_offset, object stream, bint write

@@ -3,33 +3,29 @@
 cimport cython
 from cpython.object cimport PyObject
 from libc.errno cimport EINTR, errno
-from libc.string cimport memset
 from posix.unistd cimport close
 
 from accelrt._core cimport vendor
 from accelrt._core.arguments cimport as_count
-from accelrt._core.resource cimport HOST_RUNTIME, Resource, enter, leave, pass_gate
+from accelrt._core.resource cimport HOST_RUNTIME, Resource, close_resource, enter, leave, pass_gate
 from accelrt._core.signals cimport Watch
 from accelrt._core.span cimport READABLE, WRITABLE, Span
 from accelrt._core.status cimport NOT_WRITABLE, check, first_failure, keep_exception, refused, system_failure
-from accelrt._core.threads cimport atomic_load, atomic_store
+from accelrt._core.threads cimport atomic_store
 from accelrt.cuda._context cimport primary_context, relax, unbind
-from accelrt.cuda._driver cimport ensure_init
 from accelrt.cuda._operand cimport take
 from accelrt.cuda._waits cimport settle
 from accelrt.cufile._batch cimport drop_spare_batch
-from accelrt.cufile._driver cimport Driver, open_driver
+from accelrt.cufile._driver cimport open_driver
 from accelrt.cufile._requests cimport Requests, check_io, gather, requests_for
-from accelrt.cufile._state cimport BY_CUFILE, BY_POSIX, UNDECIDED, Transfer
+from accelrt.cufile._route cimport find_route, first_device_in_use, force_cufile, main_descriptor
+from accelrt.cufile._state cimport BY_CUFILE, Transfer
 from accelrt.cufile._transfer cimport describe_transfer, file_transfer
-from accelrt.raw cimport CU_FILE_HANDLE_TYPE_OPAQUE_FD, CUfileDescr_t
 
 import os
 
-from accelrt._core.loader import loaded
 from accelrt._core.setup_lock import setup_lock
-from accelrt.cufile import _host, _open
-from accelrt.errors import LibraryUnavailable, Unsupported, VendorError
+from accelrt.cufile import _open
 
 
 cdef Status close_descriptor(int descriptor) noexcept nogil:
@@ -49,10 +45,6 @@ cdef Status destroy_file(Resource* resource) noexcept nogil:
     return first_failure(status, close_descriptor(file.descriptor))
 
 
-cdef inline int main_descriptor(const FileState* file) noexcept nogil:
-    return file.descriptor if file.direct_descriptor < 0 else file.direct_descriptor
-
-
 cdef Status prepare_late(PyObject* file, int device) noexcept nogil:
     with gil:
         try:
@@ -61,23 +53,12 @@ cdef Status prepare_late(PyObject* file, int device) noexcept nogil:
             return keep_exception(error)
 
 
-cdef str how_cufile_serves():
-    if loaded["cufile"].simulated:
-        return "the simulator's cuFile serves this file; GPUDirect Storage is not active"
-    if _host.nvidia_fs_loaded():
-        return "cuFile serves this file, and the nvidia-fs module is loaded: GPUDirect Storage looks active"
-    return (
-        "cuFile serves this file, but the nvidia-fs module is not loaded: GPUDirect Storage looks inactive, "
-        "and cuFile copies through the host unless it has a PCI peer-to-peer route"
-    )
-
-
 @cython.final
 cdef class File(Handle):
     """The file at `path`, read and written at offsets, into and out of any host or device array. Threads may share it.
 
     `mode` is "r", "r+", "w" or "w+" (which truncate), or "a+" (which creates and keeps).
-    `backend` "auto" moves host memory with system calls, and device memory with cuFile where it works;
+    `backend` "auto" moves host memory with system calls, and device memory with cuFile where that is direct;
     "cufile" sends everything through cuFile or raises; "posix" never uses it.
     `device` prepares for that device now, and not at the first transfer. `direct` bypasses the page cache.
     """
@@ -98,61 +79,38 @@ cdef class File(Handle):
                 primary_context(device)
             if backend == "cufile":
                 open_driver(True)
-            self.state.descriptor = _open.open_descriptor(path, _open.MODES[plain])
+            self.state.descriptor = _open.open_in_mode(path, plain)
             if direct:
                 self.state.direct_descriptor = _open.open_direct(path, _open.MODES[plain], self.state.descriptor)
-            if device is not None or backend == "cufile":
-                self.choose_route()
+            if backend == "cufile":
+                force_cufile(self, &self.state)
+                device = first_device_in_use() if device is None else device
+            if device is not None:
+                self.choose_route(device)
             if plain.startswith("w"):
-                _open.empty_if_regular(self.state.descriptor)
+                _open.empty_if_regular(path, _open.MODES[plain], self.state.descriptor)
         except BaseException:
             self.shut()
             raise
         self.state.cufile_only = backend == "cufile"
 
+    cdef int shut(self) except -1:
+        cdef Status status
+        with nogil:
+            status = close_resource(&self.state.resource)
+        return <int>check_io(self, status)
+
     cdef int prepare(self, object device) except -1:
         primary_context(device)
-        return self.choose_route()
+        return self.choose_route(device)
 
-    cdef int choose_route(self) except -1:
+    cdef int choose_route(self, object device) except -1:
         """The caller has entered the file, or is its constructor."""
-        cdef int route = BY_POSIX
         with setup_lock():
-            if atomic_load(&self.state.route) != UNDECIDED:
-                return 0
-            self.reason = "backend='posix' was asked for"
-            if self.backend != "posix":
-                try:
-                    if self.backend == "auto":
-                        ensure_init()
-                    self.register()
-                    route, self.reason = BY_CUFILE, how_cufile_serves()
-                except (LibraryUnavailable, Unsupported, VendorError) as error:
-                    if self.backend == "cufile":
-                        raise
-                    self.reason = " ".join(str(error).split())
-            if route == BY_POSIX:
-                self.reason = f"GPUDirect Storage is not active, and pinned buffers are used: {self.reason}"
-            atomic_store(&self.state.route, route)
+            if self.reason is None:
+                route, self.reason = find_route(self, &self.state, self.backend, device)
+                atomic_store(&self.state.route, route)
         return 0
-
-    cdef int register(self) except -1:
-        cdef Driver driver = open_driver(False)
-        cdef CUfileDescr_t description
-        cdef Status relaxed, status
-        memset(&description, 0, sizeof(description))
-        description.type, description.handle.fd = CU_FILE_HANDLE_TYPE_OPAQUE_FD, main_descriptor(&self.state)
-        with nogil:
-            status = enter(&driver.state.resource)
-            if status == 0:
-                relaxed = relax()
-                status = vendor.cuFileHandleRegister(&self.state.handle, &description)
-                unbind(relaxed, 0)
-                if status < 0:
-                    leave(&driver.state.resource, 0)
-        check(status)
-        self.state.driver = &driver.state.resource
-        return self.own((driver,))
 
     cdef Status transfer(
         self, object buf, object offset, object size, object buf_offset, object stream, bint write
@@ -216,7 +174,8 @@ cdef class File(Handle):
         cdef Status status
         check(enter(&self.state.resource))
         try:
-            result = function(self.state.descriptor, *arguments)
+            with _open.naming(self.path):
+                result = function(self.state.descriptor, *arguments)
         finally:
             with nogil:
                 status = leave(&self.state.resource, 0)
@@ -247,12 +206,12 @@ cdef class File(Handle):
     @property
     def route(self):
         """How it reaches device memory: "cufile" or "posix". Asking decides that, and may initialise CUDA."""
-        self.with_descriptor(lambda descriptor: self.choose_route(), ())
+        self.with_descriptor(lambda descriptor: self.choose_route(None), ())
         return "cufile" if self.state.route == BY_CUFILE else "posix"
 
     @property
     def route_reason(self):
-        """Why it takes that route, and whether GPUDirect Storage looks active."""
+        """Why it takes that route, whether GPUDirect Storage is active, and how that is known."""
         return self.route and self.reason
 
     def __repr__(self):

@@ -32,10 +32,30 @@ def obstacle() -> str | None:
     return None
 
 
+def _settings() -> list[str]:
+    """The lines of cuFile's configuration, which is JSON with // comments, without those."""
+    return [line.partition("//")[0] for line in _lines(os.environ.get("CUFILE_ENV_PATH_JSON", "/etc/cufile.json"))]
+
+
+def _peer_to_peer_is_configured() -> bool:
+    if os.environ.get("CUFILE_USE_PCIP2PDMA", "false").lower() not in ("false", "0"):
+        return True
+    settings = "".join("".join(_settings()).split())
+    return settings.count('"use_pci_p2pdma"') > settings.count('"use_pci_p2pdma":false')
+
+
+def lack_of_direct_path() -> str | None:
+    """Why no file can have GPUDirect Storage here, or None if one might. It asks nothing of cuFile."""
+    # Some network file systems need only RDMA, and Grace has a link of its own to the GPU.
+    if nvidia_fs_loaded() or os.access("/dev/infiniband", os.F_OK) or os.uname().machine != "x86_64":
+        return None
+    if _peer_to_peer_is_configured():
+        return None
+    return "the nvidia-fs module is not loaded, cuFile's use_pci_p2pdma is off, and there is no RDMA device"
+
+
 def _log_is_configured() -> bool:
-    settings = _lines(os.environ.get("CUFILE_ENV_PATH_JSON", "/etc/cufile.json"))
-    # The file is JSON with // comments, and NVIDIA ships it with this key commented out.
-    return _LOG_VARIABLE in os.environ or any('"dir"' in line.partition("//")[0] for line in settings)
+    return _LOG_VARIABLE in os.environ or any('"dir"' in line for line in _settings())
 
 
 @contextmanager

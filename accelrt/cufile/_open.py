@@ -3,6 +3,8 @@
 import errno
 import os
 import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 # Truncation waits until the file is known to be usable, and O_APPEND would ignore offsets.
 MODES = {
@@ -12,6 +14,20 @@ MODES = {
     "w+": os.O_RDWR | os.O_CREAT,
     "a+": os.O_RDWR | os.O_CREAT,
 }
+
+# How a file system says that it can only replace a file as it is opened, as object stores do.
+_ONLY_REPLACES = (errno.ENOSYS, errno.EOPNOTSUPP, errno.EPERM, errno.EINVAL)
+
+
+@contextmanager
+def naming(path: str | bytes) -> Iterator[None]:
+    """Name the file in the failure of a call that was given only its descriptor."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno is not None and error.filename is None:
+            error.filename = path
+        raise
 
 
 def plain_mode(mode: str) -> str:
@@ -36,6 +52,16 @@ def open_descriptor(path: str | bytes, flags: int) -> int:
     return descriptor
 
 
+def open_in_mode(path: str | bytes, mode: str) -> int:
+    """It empties an existing file only if the file system will not open it otherwise."""
+    try:
+        return open_descriptor(path, MODES[mode])
+    except OSError as error:
+        if not mode.startswith("w") or error.errno not in _ONLY_REPLACES:
+            raise
+    return open_descriptor(path, MODES[mode] | os.O_TRUNC)
+
+
 def open_direct(path: str | bytes, flags: int, beside: int) -> int:
     """A second descriptor of the file `beside`, with O_DIRECT."""
     try:
@@ -50,9 +76,26 @@ def open_direct(path: str | bytes, flags: int, beside: int) -> int:
     return descriptor
 
 
-def empty_if_regular(descriptor: int) -> None:
-    if stat.S_ISREG(os.fstat(descriptor).st_mode):
-        os.ftruncate(descriptor, 0)
+def empty_if_regular(path: str | bytes, flags: int, descriptor: int) -> None:
+    with naming(path):
+        facts = os.fstat(descriptor)
+        if not stat.S_ISREG(facts.st_mode):
+            return
+        try:
+            os.ftruncate(descriptor, 0)
+        except OSError as error:
+            if error.errno not in _ONLY_REPLACES:
+                raise
+            if facts.st_size:
+                _reopen(path, flags | os.O_TRUNC, descriptor)
+
+
+def _reopen(path: str | bytes, flags: int, descriptor: int) -> None:
+    reopened = open_descriptor(path, flags)
+    try:
+        os.dup2(reopened, descriptor, inheritable=False)
+    finally:
+        os.close(reopened)
 
 
 def size_of(descriptor: int) -> int:

@@ -25,7 +25,9 @@ class Settings(ctypes.Structure):
     """sim_settings in sim.h."""
 
     _fields_ = (
-        *((name, c_long) for name in ("devices", "transfer_limit", "nrt_minor", "nrt_cores", "nrt_family")),
+        *((name, c_long) for name in ("devices", "transfer_limit")),
+        *((name, c_long) for name in ("cufile_version", "cufile_direct", "cufile_may_fall_back")),
+        *((name, c_long) for name in ("nrt_minor", "nrt_cores", "nrt_family")),
         ("describe_kernel", DescribeKernel),
         ("run_kernel", RunKernel),
         ("describe_model", DescribeModel),

@@ -46,6 +46,7 @@ class Simulator:
             core.sim_clear_violations()
         self.errors.clear()
         self.limit_transfers(0)
+        self.pose_as_cufile()
         self.pose_as_neuron()
 
     def _add_rule(
@@ -118,6 +119,17 @@ class Simulator:
         with _native.locked():
             self._settings.transfer_limit = nbytes
 
+    def pose_as_cufile(
+        self, version: tuple[int, int] = (1, 20), *, direct: bool = True, allow_compat_mode: bool = True
+    ) -> None:
+        """Choose cuFile's version, and whether it reports GPUDirect Storage or, if not `direct`, compatibility mode.
+
+        What files have found out is kept while the driver is open, so call cufile.driver_close() first.
+        """
+        with _native.locked():
+            self._settings.cufile_version = 1000 * version[0] + 10 * version[1]
+            self._settings.cufile_direct, self._settings.cufile_may_fall_back = direct, allow_compat_mode
+
     def pose_as_neuron(self, version: tuple[int, int] = (2, 30), *, cores: int = 2, family: str = "TRN2") -> None:
         """Choose the runtime's version, such as (2, 29), its cores and its family. Call neuron.shutdown() first."""
         from accelrt._core._tables import ENUMS
@@ -171,12 +183,14 @@ class Simulator:
         if spares := sys.modules.get("accelrt.cuda._spares"):
             for kind, count in spares.counts().items():
                 counts[kind] = counts.get(kind, 0) - count
+        if evidence := sys.modules.get("accelrt.cufile._evidence"):
+            counts["device memory"] = counts.get("device memory", 0) - evidence.buffer_count()
         return {kind: count for kind, count in counts.items() if count and kind not in _PERMANENT}
 
     def leaks(self) -> dict[str, int]:
         """What is live once submitted transfers end, garbage is collected, and buffers kept for reuse are given up."""
         from accelrt.cuda import _capture, _ledger, _spares
-        from accelrt.cufile import _background, _staging, driver_close
+        from accelrt.cufile import _background, _evidence, _staging, driver_close
 
         _background.retire()  # a thread holds its transfer's arrays a little longer than the future takes
         while True:  # what one round frees can make more garbage
@@ -188,6 +202,7 @@ class Simulator:
                 break
         _spares.destroy_handles()
         _staging.release_idle()
+        _evidence.release_buffers()
         driver_close()
         return self.live
 

@@ -83,6 +83,64 @@ typedef struct { CUfileBatchMode_t mode; accelrt_CUfileRequest u; CUfileHandle_t
 /* ret is negative after a failure: read it as signed. */
 typedef struct { void *cookie; CUfileStatus_t status; size_t ret; } CUfileIOEvents_t;
 
+/* These are bit numbers, and not masks. */
+typedef enum { CU_FILE_ALLOW_COMPAT_MODE = 1 } CUfileDriverControlFlags_t;
+
+typedef struct {
+    unsigned int major_version;
+    unsigned int minor_version;
+    size_t poll_thresh_size;
+    size_t max_direct_io_size;
+    unsigned int dstatusflags;
+    unsigned int dcontrolflags;
+} accelrt_CUfileNvfsProps;
+
+typedef struct {
+    accelrt_CUfileNvfsProps nvfs;
+    unsigned int fflags;
+    unsigned int max_device_cache_size;
+    unsigned int per_buffer_cache_size;
+    unsigned int max_device_pinned_mem_size;
+    unsigned int max_batch_io_size;
+    unsigned int max_batch_io_timeout_msecs;
+} CUfileDrvProps_t;
+
+/* Its first member has grown between releases, which moves the array of CUfilePerGpuStats_t at its end. */
+typedef struct CUfileStatsLevel3 CUfileStatsLevel3_t;
+
+typedef struct {
+    char uuid[16];
+    uint64_t read_bytes;
+    uint64_t read_bw_bytes_per_sec;
+    uint64_t read_utilization;
+    uint64_t read_duration_us;
+    uint64_t n_total_reads;
+    uint64_t n_p2p_reads;
+    uint64_t n_nvfs_reads;
+    uint64_t n_posix_reads;
+    uint64_t n_unaligned_reads;
+    uint64_t n_dr_reads;
+    uint64_t n_sparse_regions;
+    uint64_t n_inline_regions;
+    uint64_t n_reads_err;
+    uint64_t writes_bytes;
+    uint64_t write_bw_bytes_per_sec;
+    uint64_t write_utilization;
+    uint64_t write_duration_us;
+    uint64_t n_total_writes;
+    uint64_t n_p2p_writes;
+    uint64_t n_nvfs_writes;
+    uint64_t n_posix_writes;
+    uint64_t n_unaligned_writes;
+    uint64_t n_dr_writes;
+    uint64_t n_writes_err;
+    uint64_t n_mmap;
+    uint64_t n_mmap_ok;
+    uint64_t n_mmap_err;
+    uint64_t n_mmap_free;
+    uint64_t reg_bytes;
+} CUfilePerGpuStats_t;
+
 CUfileError_t cuFileGetVersion(int *version);
 CUfileError_t cuFileDriverOpen(void);
 CUfileError_t cuFileDriverClose_v2(void);
@@ -92,6 +150,15 @@ CUfileError_t cuFileBufRegister(const void *base, size_t size, int flags);
 CUfileError_t cuFileBufDeregister(const void *base);
 ssize_t cuFileRead(CUfileHandle_t handle, void *base, size_t size, off_t file_offset, off_t base_offset);
 ssize_t cuFileWrite(CUfileHandle_t handle, const void *base, size_t size, off_t file_offset, off_t base_offset);
+
+OPTIONAL CUfileError_t cuFileDriverGetProperties(CUfileDrvProps_t *properties);
+
+/* From 1.15. */
+OPTIONAL CUfileError_t cuFileGetStatsLevel(int *level);
+OPTIONAL CUfileError_t cuFileSetStatsLevel(int level);
+OPTIONAL CUfileError_t cuFileStatsStart(void);
+OPTIONAL CUfileError_t cuFileStatsStop(void);
+OPTIONAL CUfileError_t cuFileGetStatsL3(CUfileStatsLevel3_t *statistics);
 
 OPTIONAL CUfileError_t cuFileBatchIOSetUp(CUfileBatchHandle_t *batch, unsigned int capacity);
 OPTIONAL CUfileError_t cuFileBatchIOSubmit(CUfileBatchHandle_t batch, unsigned int count, CUfileIOParams_t *requests, unsigned int flags);

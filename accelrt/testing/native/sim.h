@@ -74,6 +74,9 @@ int sim_failure(int code); /* for the reason that this call has already given, i
 typedef struct {
     long devices;
     long transfer_limit;
+    long cufile_version;
+    long cufile_direct;
+    long cufile_may_fall_back;
     long nrt_minor;
     long nrt_cores;
     long nrt_family;

@@ -5,17 +5,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "abi/cufile.h"
-#include "sim.h"
+#include "library.h"
 
 SIM_STAND_IN;
 
 enum { BATCH_LIMIT = 128, CHUNK_BYTES = 1 << 20 };
-
-#define RESULT(code) ((CUfileError_t){(CUfileOpError)(code), CUDA_SUCCESS})
-#define CUFILE_CALL() \
-    SIM_CALL(CU_FILE_INTERNAL_ERROR); \
-    if (injected) return RESULT(injected)
 
 typedef struct {
     int descriptor;
@@ -37,7 +31,7 @@ static long open_count;
 
 CUfileError_t cuFileGetVersion(int *version) {
     CUFILE_CALL();
-    *version = 1200;
+    *version = sim.cufile_version;
     return RESULT(0);
 }
 
@@ -57,6 +51,13 @@ CUfileError_t cuFileDriverClose_v2(void) {
     return RESULT(injected);
 }
 
+CUfileError_t cuFileDriverGetProperties(CUfileDrvProps_t *properties) {
+    CUFILE_CALL();
+    *properties = (CUfileDrvProps_t){.max_batch_io_size = BATCH_LIMIT};
+    properties->nvfs.dcontrolflags = sim.cufile_may_fall_back << CU_FILE_ALLOW_COMPAT_MODE;
+    return RESULT(open_count ? 0 : CU_FILE_DRIVER_NOT_INITIALIZED);
+}
+
 CUfileError_t cuFileHandleRegister(CUfileHandle_t *handle, CUfileDescr_t *description) {
     CUFILE_CALL();
     struct stat facts;
@@ -64,6 +65,7 @@ CUfileError_t cuFileHandleRegister(CUfileHandle_t *handle, CUfileDescr_t *descri
     if (!open_count) return RESULT(CU_FILE_DRIVER_NOT_INITIALIZED);
     if (fstat(description->handle.fd, &facts)) return RESULT(CU_FILE_INVALID_VALUE);
     if (!S_ISREG(facts.st_mode) && !S_ISBLK(facts.st_mode)) return RESULT(CU_FILE_INVALID_FILE_TYPE);
+    if (!sim.cufile_direct && !sim.cufile_may_fall_back) return RESULT(CU_FILE_IO_NOT_SUPPORTED);
     for (file *other; (other = sim_next("cuFile handle", &position));)
         if (other->descriptor == description->handle.fd) return RESULT(CU_FILE_HANDLE_ALREADY_REGISTERED);
     ((file *)sim_new("cuFile handle", sizeof(file), handle))->descriptor = description->handle.fd;
@@ -170,6 +172,7 @@ static ssize_t perform(const transfer *job, bool on_host) {
     if (on_host && bytes != address && sim_require(sim_block_at(address)->context))
         return fail_with(sim_failure(CU_FILE_CUDA_CONTEXT_MISMATCH));
     if (on_host && bytes != address && sim_unsafe_call()) return fail_with(CU_FILE_CUDA_DRIVER_ERROR);
+    if (!job->write) count_read(bytes != address ? sim_block_at(address)->device : -1);
     bool limited = sim.transfer_limit && job->size > (size_t)sim.transfer_limit;
     return move(found->descriptor, job, limited ? (size_t)sim.transfer_limit : job->size, on_host);
 }
@@ -183,7 +186,14 @@ static ssize_t perform_now(transfer job) {
     return count;
 }
 
+/* The read that tests a route goes by this name, so that a test's rules and counts for cuFileRead see only its own. */
+static ssize_t cuFileTestRead(transfer job) {
+    SIM_CALL(CU_FILE_INTERNAL_ERROR);
+    return injected ? fail_with(injected) : perform_now(job);
+}
+
 ssize_t cuFileRead(CUfileHandle_t handle, void *base, size_t size, off_t file_offset, off_t base_offset) {
+    if (is_testing_a_route()) return cuFileTestRead((transfer){handle, base, size, file_offset, base_offset, false});
     SIM_CALL(CU_FILE_INTERNAL_ERROR);
     return injected ? fail_with(injected)
                     : perform_now((transfer){handle, base, size, file_offset, base_offset, false});
