@@ -194,7 +194,7 @@ def doctor_environment(folder: Path) -> dict[str, object]:
         "cuda": "long cuDriverGetVersion(int *v) { *v = 13000; return 0; }"
         "long cuDeviceGetCount(int *n) { *n = 1; return 0; }"
         "long cuDeviceGetName(char *name) { *name = 0; return 0; }",
-        "cufile": "long cuFileGetVersion(void) { __builtin_trap(); }",
+        "cufile": "long cuFileGetVersion(void) { __builtin_trap(); } long cuFileDriverOpen(void) { return 5001; }",
         "nvrtc": "long nvrtcVersion(int *major, int *minor) { *major = 13, *minor = 0; return 0; }",
         "nrt": "long nrt_get_version(long *v) { *v = 2; return 0; }",
     }

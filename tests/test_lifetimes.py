@@ -160,6 +160,96 @@ def test_a_child_forked_before_first_use_is_free():
     assert run_python(FORK + code).stdout == "[1 2]\n"
 
 
+PLAN = """
+import ctypes
+counter = np.zeros(1, "uint8")
+plan = accelrt.Plan()
+plan.write(cufile.File(sys.argv[1], "w"), counter, stride=1)
+endless = accelrt.Plan()
+endless.read(cufile.File("/dev/zero"), counter, stride=1)
+def start(plan):
+    counter[0] = 1
+    threading.Thread(target=plan.run, args=[1 << 60], daemon=True).start()
+    while counter[0] and not os.path.getsize(sys.argv[1]):
+        time.sleep(0.001)
+"""
+
+# It keeps the GIL for several of the periods in which a plan looks for signals.
+WATCHER = """
+#include <sys/stat.h>
+#include <unistd.h>
+static long size(const char *path) { struct stat facts; return stat(path, &facts), facts.st_size; }
+int keeps_growing(const char *path) {
+    usleep(200000);
+    long before = size(path);
+    for (int patience = 10000; patience && size(path) == before; patience--) usleep(1000);
+    return size(path) > before;
+}
+"""
+
+
+def test_a_plan_runs_on_while_another_thread_keeps_the_gil_and_exits(tmp_path):
+    watcher = support.compile_library(WATCHER, tmp_path / "lib.so")
+    code = f"start(plan)\nprint(ctypes.PyDLL('{watcher}').keeps_growing(sys.argv[1].encode()))"
+    assert run_python(PLAN + code, tmp_path / "file", devices=False).stdout == "1\n"
+
+
+def test_an_export_can_be_dropped_after_the_interpreter_has_gone():
+    code = """
+        import ctypes
+        api = ctypes.pythonapi
+        api.PyCapsule_GetPointer.restype = ctypes.c_void_p
+        capsule, used = ctypes.py_object(cuda.empty(1).__dlpack__(max_version=(1, 0))), b"used_dltensor_versioned"
+        tensor = ctypes.c_void_p(api.PyCapsule_GetPointer(capsule, b"dltensor_versioned"))
+        api.PyCapsule_SetName(capsule, used)
+        deleter = ctypes.c_void_p.from_address(tensor.value + 16)
+        ctypes.CDLL(None)["__cxa_atexit"](deleter, tensor, None)
+    """
+    assert run_python(code).stderr == ""
+
+
+@forks
+def test_a_child_runs_a_plan_that_another_thread_was_running(tmp_path):
+    code = """
+def child():
+    print(endless.run(3))
+    start(endless)
+    with pytest.raises(accelrt.Busy):
+        endless.run()
+start(endless)
+in_child(child)
+with pytest.raises(accelrt.Busy):
+    endless.run()
+"""
+    assert run_python(FORK + PLAN + code, tmp_path / "file", devices=False).stdout == "3\n"
+
+
+# An exit that waits for a plan sleeps, and no other does.
+NO_SLEEP = "int usleep(unsigned microseconds) { __builtin_trap(); }"
+
+
+@forks
+@pytest.mark.skipif(support.sanitized, reason="needs a preload of its own")
+def test_a_fork_from_a_signal_handler_inside_a_plan(tmp_path):
+    code = """
+def fork(*_):
+    with pytest.raises(accelrt.Busy):
+        endless.run()
+    if child := os.fork():
+        os._exit(os.waitpid(child, 0)[1] != 0)
+    with pytest.raises(accelrt.Busy):
+        endless.run()
+    raise KeyboardInterrupt
+signal.signal(signal.SIGALRM, fork)
+signal.setitimer(signal.ITIMER_REAL, 0.2)
+with pytest.raises(KeyboardInterrupt):
+    endless.run(1 << 60)
+print(endless.run(3))
+"""
+    environment = {"LD_PRELOAD": support.compile_library(NO_SLEEP, tmp_path / "lib.so")}
+    assert run_python(FORK + PLAN + code, tmp_path / "file", devices=False, env=environment).stdout == "3\n"
+
+
 def test_threads_share_a_stream_and_its_arrays(blas):
     def add_up(_):
         total, one = support.filled((1, 1), 0), support.filled((1, 1), 1)

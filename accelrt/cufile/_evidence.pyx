@@ -166,6 +166,7 @@ cdef Verdict test_stand_in(int descriptor, ContextState* context, bint counted):
 cdef bint may_fall_back() except -1:
     cdef CUfileDrvProps_t properties
     cdef Status status
+    properties.nvfs.dcontrolflags = 1 << CU_FILE_ALLOW_COMPAT_MODE  # silence is no proof
     with nogil:
         status = vendor.cuFileDriverGetProperties(&properties)
     check(status)
