@@ -190,9 +190,10 @@ def race_once(compare: Any, title: str, steps: dict[str, Step], stream: cuda.Str
 
 @pytest.mark.parametrize("backend", ["posix", "cufile"])
 def test_file_to_device(compare: Any, stream: cuda.Stream, checkpoint: Path, backend: str) -> None:
-    with cufile.File(checkpoint, device=0) as file:
-        if backend == "cufile" and file.route != "cufile":
-            pytest.skip(file.route_reason)
+    try:
+        cufile.File(checkpoint, "r", backend, device=0).close()
+    except accelrt.Error as error:
+        pytest.skip(str(error))
     size = checkpoint.stat().st_size
     pinned, target, spare = cuda.empty_pinned(size, "uint8"), cuda.empty(size, "uint8"), cuda.empty(size, "uint8")
     with cufile.File(checkpoint, "r", backend, device=0) as file:

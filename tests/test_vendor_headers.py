@@ -30,6 +30,9 @@ TYPEDEFS = {
 ONLY_TAGGED = {"cufile": "typedef enum CUfileFileHandleType CUfileFileHandleType;"}
 # A vendor adds its newest values before these.
 FLOATING = {"CU_FILE_IO_MAX_ERROR"}
+CUFILE_STATISTICS = {
+    f"cuFile{name}" for name in ("GetStatsLevel", "SetStatsLevel", "StatsStart", "StatsStop", "GetStatsL3")
+}
 
 
 def in_wheels(pattern):
@@ -82,7 +85,7 @@ def evaluate(expressions, headers, flags, program, preamble=""):
     return dict(zip(expressions, map(int, run([compile_c(source, program, "-w", *flags)]).stdout.split()), strict=True))
 
 
-def assert_declarations_match(name, flags, folder, ignored=()):
+def assert_declarations_match(name, flags, folder, ignored=(), absent=()):
     library = abi.read_library(name)
     expressions = [each for each in measurements(library) if not any(word in each for word in ignored)]
     theirs = evaluate(expressions, HEADERS[name], flags, folder / "theirs", ONLY_TAGGED.get(name, ""))
@@ -90,7 +93,7 @@ def assert_declarations_match(name, flags, folder, ignored=()):
 
     # Our parameter lists, in the vendor's types. A macro of the same name would hide another version.
     checks, undefine = {}, ""
-    for function in library.functions:
+    for function in (function for function in library.functions if function.name not in absent):
         undefine += f"#undef {function.name}\n"
         ours = f"{function.result} (*)({', '.join(function.parameters) or 'void'})"
         checks[f"__builtin_types_compatible_p({TYPEDEFS.get(function.name, f'typeof(&{function.name})')}, {ours})"] = (
@@ -111,18 +114,21 @@ def test_nvidia_headers(name, tmp_path):
 @pytest.mark.simulator
 @pytest.mark.parametrize("name", ["cuda", "cufile", "cublas", "cudnn", "nvrtc"])
 def test_cuda_12_headers(name, tmp_path):
-    """They may lack the newest error codes, and nothing else."""
+    """They may lack the newest error codes and cuFile's statistics, and nothing else."""
     flags = include_flags(name)
     source = "".join(f"#include <{header}>\n" for header in HEADERS[name])
     words = set(re.findall(r"\w+", run(["cc", "-E", "-x", "c", "-", *flags], input=source).stdout))
-    assert_declarations_match(name, flags, tmp_path, ENUMS[STATUS_TYPES[name]].keys() - words)
+    ignored = {*ENUMS[STATUS_TYPES[name]], "CUfilePerGpuStats_t"} - words
+    assert_declarations_match(name, flags, tmp_path, ignored, CUFILE_STATISTICS - words)
 
 
 @pytest.mark.vendor
 @pytest.mark.cuda12
 @pytest.mark.parametrize("name", ["cufile", "cublas", "cudnn", "nvrtc"])
 def test_nvidia_libraries_export_every_symbol(name):
-    assert missing_symbols(name, wheel_library(name)) == []
+    library = wheel_library(name)
+    of_cuda_12 = library.parent.parent.name == name
+    assert set(missing_symbols(name, library)) <= (CUFILE_STATISTICS if of_cuda_12 else set())
 
 
 @pytest.mark.vendor
