@@ -9,10 +9,34 @@
 from libc.stdint cimport int32_t, int64_t, uint8_t
 
 cdef enum:
-    API_VERSION = 1
+    API_VERSION = 2
     HOST = -1  # in place of a device's ordinal
     FP32 = 0
     TF32 = 3
+
+# What status_kind returns, and what status_code then is.
+cdef enum:
+    KIND_SUCCESS = 0
+    KIND_VENDOR = 1       # the vendor's code, such as a CUresult
+    KIND_SYSTEM = 2       # errno
+    KIND_UNSUPPORTED = 3  # 0; the library lacks a function
+    KIND_REFUSED = 4      # one of those below, or another number for a bad argument
+    KIND_RAISED = 5       # of no use; only check() can tell more
+
+cdef enum:
+    REFUSED_CLOSED = 1
+    REFUSED_FORKED = 2
+    REFUSED_EXITING = 3
+    REFUSED_OUT_OF_MEMORY = 14
+    REFUSED_CAPTURING = 15
+    REFUSED_RUNNING = 16
+    REFUSED_ABORTED = 26
+
+# The flags of queue_submit.
+cdef enum:
+    QUEUE_WRITE = 1
+    QUEUE_DIRECT = 2
+    QUEUE_SYNC = 4
 
 cdef struct file_s
 cdef struct context_s
@@ -27,6 +51,8 @@ cdef struct rnn_s
 cdef struct tensor_s
 cdef struct call_s
 cdef struct plan_s
+cdef struct queue_s
+cdef struct batch_s
 
 ctypedef file_s* file_t
 ctypedef context_s* context_t
@@ -41,6 +67,8 @@ ctypedef rnn_s* rnn_t
 ctypedef tensor_s* tensor_t
 ctypedef call_s* call_t
 ctypedef plan_s* plan_t
+ctypedef queue_s* queue_t
+ctypedef batch_s* batch_t
 
 # A C-contiguous array of any kind.
 ctypedef struct span_t:
@@ -55,9 +83,21 @@ ctypedef struct span_t:
     uint8_t dtype_bits
     uint8_t readonly
 
+ctypedef struct request_t:
+    int64_t struct_size  # sizeof(request_t), so that it can grow
+    file_t file          # or NULL, for a path
+    const char* path
+    void* ptr
+    int64_t size
+    int64_t offset
+    int64_t result       # batch_wait sets it: a count, or a status
+    int32_t device
+
 cdef int api_version() noexcept nogil
 # Raises what the Python method would have raised, or returns its argument.
 cdef int64_t check(int64_t status) except -1
+cdef int status_kind(int64_t status) noexcept nogil
+cdef int status_code(int64_t status) noexcept nogil
 
 cdef int span_from(object array, span_t* span, int writable) except -1
 cdef void span_release(span_t* span) noexcept
@@ -65,6 +105,17 @@ cdef void span_release(span_t* span) noexcept
 cdef file_t file_from(object file) except NULL
 cdef int64_t file_read(file_t file, void* ptr, int64_t size, int64_t offset, int device) noexcept nogil
 cdef int64_t file_write(file_t file, const void* ptr, int64_t size, int64_t offset, int device) noexcept nogil
+
+# The requests, their paths and their buffers must last until batch_wait, which is called once for each batch: it sets
+# the results, frees the batch, and returns 0 or the first failure. batch_poll returns 1 once that would not block.
+# batch_abort starts no more of the batch. If queue_submit fails there is no batch, and nothing is carried out.
+cdef queue_t queue_from(object queue) except NULL
+cdef int64_t queue_submit(
+    queue_t queue, request_t* requests, int64_t count, int flags, int priority, batch_t* batch
+) noexcept nogil
+cdef int64_t batch_poll(batch_t batch) noexcept nogil
+cdef int64_t batch_abort(batch_t batch) noexcept nogil
+cdef int64_t batch_wait(batch_t batch) noexcept nogil
 
 cdef context_t context_from(object context) except NULL
 cdef int64_t context_push(context_t context) noexcept nogil

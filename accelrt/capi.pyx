@@ -8,7 +8,7 @@ from accelrt._core cimport status as statuses
 from accelrt._core.dtypes cimport FLOAT32, dtype_facts
 from accelrt._core.resource cimport Handle, Resource
 from accelrt._core.span cimport READABLE, WRITABLE, Span
-from accelrt._core.status cimport NEGATIVE_ARGUMENT, NO_SUCH_DEVICE, NULL_POINTER, UNKNOWN_MATH, refused
+from accelrt._core.status cimport BAD_REQUEST, NEGATIVE_ARGUMENT, NO_SUCH_DEVICE, NULL_POINTER, UNKNOWN_MATH, refused
 from accelrt._core.threads cimport atomic_store
 from accelrt.cublas cimport _blas
 from accelrt.cublas._gemm cimport Gemm, describe_matrix
@@ -22,10 +22,15 @@ from accelrt.cudnn._operation cimport OperationState, Run, operation_run
 from accelrt.cudnn._pool cimport Pool2d
 from accelrt.cudnn._rnn cimport Rnn
 from accelrt.cufile._file cimport File
+from accelrt.cufile._job cimport start_job
+from accelrt.cufile._queue cimport Queue
+from accelrt.cufile._scheduler cimport Scheduler, abort_job, accept_job, submit_job, wait_job
 from accelrt.cufile._state cimport FileState, Transfer
+from accelrt.cufile._submission cimport Submission, add_request, close_submission, end_submission, open_submission
 from accelrt.cufile._transfer cimport file_transfer
 from accelrt.neuron cimport _call, _tensor
 from accelrt.plan cimport _plan
+from accelrt.raw cimport CU_FILE_CUDA_DRIVER_ERROR
 
 
 cdef int api_version() noexcept nogil:
@@ -34,6 +39,17 @@ cdef int api_version() noexcept nogil:
 
 cdef int64_t check(int64_t status) except -1:
     return statuses.check(status)
+
+
+cdef int status_kind(int64_t status) noexcept nogil:
+    return <int>(-status >> 48) if status < 0 else KIND_SUCCESS
+
+
+cdef int status_code(int64_t status) noexcept nogil:
+    cdef int code = <int>-status if status < 0 else 0
+    if status_kind(status) == KIND_VENDOR and code & 0xFFFF == CU_FILE_CUDA_DRIVER_ERROR:  # the driver's is above it
+        return CU_FILE_CUDA_DRIVER_ERROR
+    return code
 
 
 cdef Resource* state_of(object handle, type expected) except NULL:
@@ -71,13 +87,76 @@ cdef file_t file_from(object file) except NULL:
 
 
 cdef int64_t file_read(file_t file, void* ptr, int64_t size, int64_t offset, int device) noexcept nogil:
-    cdef Transfer transfer = Transfer(<char*>ptr, size, offset, device, False, 0)
+    cdef Transfer transfer = Transfer(<char*>ptr, size, offset, device, False, False, 0)
     return file_transfer(<FileState*>file, &transfer, NULL)
 
 
 cdef int64_t file_write(file_t file, const void* ptr, int64_t size, int64_t offset, int device) noexcept nogil:
-    cdef Transfer transfer = Transfer(<char*>ptr, size, offset, device, True, 0)
+    cdef Transfer transfer = Transfer(<char*>ptr, size, offset, device, True, False, 0)
     return file_transfer(<FileState*>file, &transfer, NULL)
+
+
+cdef queue_t queue_from(object queue) except NULL:
+    return <queue_t>state_of(queue, Queue)
+
+
+cdef int64_t add_requests(Submission* submission, request_t* requests, int64_t count, bint direct) noexcept nogil:
+    cdef request_t* request
+    cdef Transfer transfer
+    cdef int64_t index, status = 0
+    submission.results, submission.stride = <char*>&requests.result, requests.struct_size
+    for index in range(count):
+        request = <request_t*>(<char*>requests + index * submission.stride)
+        if request.struct_size != sizeof(request_t):  # the only size that there has been
+            return refused(BAD_REQUEST)
+        transfer = Transfer(
+            <char*>request.ptr, request.size, request.offset, request.device, submission.job.write, direct, 0
+        )
+        status = add_request(submission, <FileState*>request.file, request.path, &transfer)
+        if status < 0:
+            request.result = status
+            break
+    return status
+
+
+cdef int64_t queue_submit(
+    queue_t queue, request_t* requests, int64_t count, int flags, int priority, batch_t* batch
+) noexcept nogil:
+    cdef Submission* submission = NULL
+    if batch == NULL or (requests == NULL and count):
+        return refused(NULL_POINTER)
+    if count < 0:
+        return refused(NEGATIVE_ARGUMENT)
+    if flags & ~(QUEUE_WRITE | QUEUE_DIRECT | QUEUE_SYNC) or flags & (QUEUE_WRITE | QUEUE_SYNC) == QUEUE_SYNC:
+        return refused(BAD_REQUEST)
+    cdef int64_t status = open_submission(&submission, <Scheduler*>queue, count)
+    if status < 0:
+        return status
+    submission.job.write, submission.job.sync = flags & QUEUE_WRITE != 0, flags & QUEUE_SYNC != 0
+    submission.job.priority = priority
+    status = add_requests(submission, requests, count, flags & QUEUE_DIRECT != 0) if count else 0
+    status = status or start_job(&submission.job)
+    if status == 0:
+        accept_job(<Scheduler*>queue, &submission.job, False)
+        status = submit_job(&submission.job, False)
+    if status < 0:
+        close_submission(submission)
+        return status
+    batch[0] = <batch_t>submission
+    return 0
+
+
+cdef int64_t batch_poll(batch_t batch) noexcept nogil:
+    return wait_job(&(<Submission*>batch).job, 0, NULL)
+
+
+cdef int64_t batch_abort(batch_t batch) noexcept nogil:
+    abort_job(&(<Submission*>batch).job, False)
+    return 0
+
+
+cdef int64_t batch_wait(batch_t batch) noexcept nogil:
+    return end_submission(<Submission*>batch)
 
 
 cdef context_t context_from(object context) except NULL:

@@ -16,10 +16,29 @@
 extern "C" {
 #endif
 
-#define ACCELRT_API_VERSION 1
+#define ACCELRT_API_VERSION 2
 #define ACCELRT_HOST (-1)
 #define ACCELRT_FP32 0
 #define ACCELRT_TF32 3
+
+#define ACCELRT_KIND_SUCCESS 0
+#define ACCELRT_KIND_VENDOR 1
+#define ACCELRT_KIND_SYSTEM 2
+#define ACCELRT_KIND_UNSUPPORTED 3
+#define ACCELRT_KIND_REFUSED 4
+#define ACCELRT_KIND_RAISED 5
+
+#define ACCELRT_REFUSED_CLOSED 1
+#define ACCELRT_REFUSED_FORKED 2
+#define ACCELRT_REFUSED_EXITING 3
+#define ACCELRT_REFUSED_OUT_OF_MEMORY 14
+#define ACCELRT_REFUSED_CAPTURING 15
+#define ACCELRT_REFUSED_RUNNING 16
+#define ACCELRT_REFUSED_ABORTED 26
+
+#define ACCELRT_QUEUE_WRITE 1
+#define ACCELRT_QUEUE_DIRECT 2
+#define ACCELRT_QUEUE_SYNC 4
 
 typedef struct accelrt_file_s *accelrt_file_t;
 typedef struct accelrt_context_s *accelrt_context_t;
@@ -34,6 +53,8 @@ typedef struct accelrt_rnn_s *accelrt_rnn_t;
 typedef struct accelrt_tensor_s *accelrt_tensor_t;
 typedef struct accelrt_call_s *accelrt_call_t;
 typedef struct accelrt_plan_s *accelrt_plan_t;
+typedef struct accelrt_queue_s *accelrt_queue_t;
+typedef struct accelrt_batch_s *accelrt_batch_t;
 
 typedef struct {
     void *ptr;
@@ -48,14 +69,32 @@ typedef struct {
     uint8_t readonly;
 } accelrt_span_t;
 
+typedef struct {
+    int64_t struct_size;
+    accelrt_file_t file;
+    const char *path;
+    void *ptr;
+    int64_t size;
+    int64_t offset;
+    int64_t result;
+    int32_t device;
+} accelrt_request_t;
+
 #define ACCELRT_FUNCTIONS(F) \
     F(int, api_version, (void)) \
     F(int64_t, check, (int64_t status)) \
+    F(int, status_kind, (int64_t status)) \
+    F(int, status_code, (int64_t status)) \
     F(int, span_from, (PyObject *array, accelrt_span_t *span, int writable)) \
     F(void, span_release, (accelrt_span_t *span)) \
     F(accelrt_file_t, file_from, (PyObject *file)) \
     F(int64_t, file_read, (accelrt_file_t file, void *ptr, int64_t size, int64_t offset, int device)) \
     F(int64_t, file_write, (accelrt_file_t file, const void *ptr, int64_t size, int64_t offset, int device)) \
+    F(accelrt_queue_t, queue_from, (PyObject *queue)) \
+    F(int64_t, queue_submit, (accelrt_queue_t queue, accelrt_request_t *requests, int64_t count, int flags, int priority, accelrt_batch_t *batch)) \
+    F(int64_t, batch_poll, (accelrt_batch_t batch)) \
+    F(int64_t, batch_abort, (accelrt_batch_t batch)) \
+    F(int64_t, batch_wait, (accelrt_batch_t batch)) \
     F(accelrt_context_t, context_from, (PyObject *context)) \
     F(int64_t, context_push, (accelrt_context_t context)) \
     F(int64_t, context_pop, (accelrt_context_t context)) \

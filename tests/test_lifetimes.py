@@ -280,7 +280,7 @@ def test_objects_that_were_never_initialised_do_not_crash():
                         getattr(blank, name)(*arguments)
         print(len(classes))
     """
-    assert run_python(code).stdout == "17\n"
+    assert run_python(code).stdout == "18\n"
 
 
 SLOW_COMPILER = """

@@ -50,14 +50,16 @@ def c_type(cython_type):
 
 def test_the_c_header_agrees_with_capi(tmp_path):
     source = capi_calls.capi_source()
-    fields = re.search(r"ctypedef struct span_t:\n((?: +.*\n)+)", source)[1].splitlines()
-    lines = ["#include <accelrt.h>", "#include <stddef.h>", f"struct span {{ {';'.join(fields)}; }};"]
+    lines = ["#include <accelrt.h>", "#include <stddef.h>"]
     claims = [f"ACCELRT_{name} == {value}" for name, value in re.findall(r"(\w+) = (-?\d+)", source)]
-    claims += [
-        f"offsetof(struct span, {name}) == offsetof(accelrt_span_t, {name})"
-        for name in map(abi.declared_name, map(str.strip, fields))
-    ]
-    claims += ["sizeof(struct span) == sizeof(accelrt_span_t)"]
+    for record, body in re.findall(r"ctypedef struct (\w+):\n((?: +.*\n)+)", source):
+        fields = body.splitlines()
+        lines += [f"struct {record} {{ {c_type(';'.join(fields))}; }};"]
+        claims += [
+            f"offsetof(struct {record}, {name}) == offsetof(accelrt_{record}, {name})"
+            for name in map(abi.declared_name, map(str.strip, fields))
+        ]
+        claims += [f"sizeof(struct {record}) == sizeof(accelrt_{record})"]
     claims += [
         f"__builtin_types_compatible_p(typeof(accelrt_{name}), "
         f"{c_type(result)} (*)({c_type(', '.join(parameters)) or 'void'}))"

@@ -102,6 +102,15 @@ cdef inline Status leave(Resource* resource, Status result) noexcept nogil:
     return result
 
 
+cdef inline bint leave_unless_last(Resource* resource) noexcept nogil:
+    """For a caller that has the GIL, and would release it only for a destructor. False if it is to call leave."""
+    cdef uint64_t uses = atomic_load(&resource.uses)
+    while uses != USE:
+        if atomic_replace(&resource.uses, &uses, uses - USE):
+            return True
+    return False
+
+
 # Each final class declares __weakref__ itself. Were it here, a weak reference would outlive the subclass's
 # attributes, and without the GIL their destructors could revive a dying object through it.
 cdef class Handle:

@@ -10,6 +10,7 @@ cdef enum Kind:
     REFUSED = 4       # the code is a Refusal
     RAISED = 5        # the code is the ticket of a kept Python exception
 
+# capi.pxd promises the values of Kind, and of some of these.
 cdef enum Refusal:
     CLOSED = 1
     FORKED = 2
@@ -36,6 +37,8 @@ cdef enum Refusal:
     LAUNCH_IN_CAPTURE = 23
     CAPTURED_EVENT = 24
     ACROSS_CAPTURES = 25
+    ABORTED = 26
+    BAD_REQUEST = 27
 
 
 cdef inline Status failure(Kind kind, int slot, int code) noexcept nogil:

@@ -38,6 +38,7 @@ cdef dict REFUSALS = {
         "the event was last recorded in a graph's capture, and marks nothing outside it: "
         "record it again, before or after graph.launch",
     ),
+    BAD_REQUEST: (ValueError, "a request's struct_size is not sizeof(request_t), or the flags are not the queue's"),
     ACROSS_CAPTURES: (errors.Busy, "the work depends on a stream that is capturing a graph, and cannot join it"),
 }
 
@@ -99,6 +100,10 @@ cdef object refusal(int reason):
         from io import UnsupportedOperation
 
         return UnsupportedOperation(f"the file is not open for {'reading' if reason == NOT_READABLE else 'writing'}")
+    if reason == ABORTED:
+        from concurrent.futures import CancelledError
+
+        return CancelledError("the transfer was cancelled or aborted")
     error_type, message = REFUSALS[reason]
     return error_type(message)
 

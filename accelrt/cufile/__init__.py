@@ -1,16 +1,21 @@
 """File I/O into and out of any array: by cuFile (GPUDirect Storage) where it serves, else by system calls."""
 
 from accelrt._core.loader import load as _load
-from accelrt._core.pool import thread_count
 from accelrt._core.status import status_name as _status_name
 from accelrt.cufile._driver import driver_close, driver_open
 from accelrt.cufile._file import File
+from accelrt.cufile._future import Future
 from accelrt.cufile._host import nvidia_fs_loaded
+from accelrt.cufile._limits import thread_count
+from accelrt.cufile._queue import Queue, default_queue
 from accelrt.cufile._registry import Registration, register
 
 __all__ = [
     "File",
+    "Future",
+    "Queue",
     "Registration",
+    "default_queue",
     "driver_close",
     "driver_open",
     "error_name",

@@ -2,7 +2,7 @@ from accelrt._core.status cimport Status
 from accelrt.cufile._state cimport FileState, Transfer
 
 cdef enum:
-    BATCH_LIMIT = 64  # cuFile allows 128 by default
+    BATCH_LIMIT = 32  # half of the buffers in cuFile's pool
 
 
 cdef Status batch_transfer(FileState* file, Transfer* items, int count) noexcept nogil

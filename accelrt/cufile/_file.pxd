@@ -2,6 +2,7 @@ cimport cython
 
 from accelrt._core.resource cimport Handle
 from accelrt._core.status cimport Status
+from accelrt.cufile._requests cimport Requests
 from accelrt.cufile._state cimport FileState
 
 
@@ -20,4 +21,7 @@ cdef class File(Handle):
     cdef Status transfer(
         self, object buf, object offset, object size, object buf_offset, object stream, bint write
     ) except -1
-    cdef object submit(self, object buf, object offset, object size, object buf_offset, object stream, bint write)
+    cdef int open_direct(self) except -1
+    cdef Requests begin_requests(self, Py_ssize_t count, bint write, stream, after, priority)
+    cdef Requests gather(self, requests, bint write, stream, after, priority)
+    cdef object submit(self, buf, offset, size, buf_offset, bint write, stream, after, priority)

@@ -1,6 +1,5 @@
 import os
 from collections.abc import Iterable, Sequence
-from concurrent.futures import Future
 from typing import Literal, final
 
 from accelrt._core.resource import Handle
@@ -22,18 +21,36 @@ class File(Handle):
     ) -> int: ...
     def read_many(self, requests: Iterable[Sequence[object]], *, stream: object = None) -> list[int]: ...
     def submit_read(
-        self, buf: object, offset: int = 0, *, size: int | None = None, buf_offset: int = 0, stream: object = None
+        self,
+        buf: object,
+        offset: int = 0,
+        *,
+        size: int | None = None,
+        buf_offset: int = 0,
+        stream: object = None,
+        after: object = None,
+        priority: int = 0,
     ) -> Future[int]: ...
-    def submit_read_many(self, requests: Iterable[Sequence[object]], *, stream: object = None) -> Future[list[int]]: ...
+    def submit_read_many(
+        self, requests: Iterable[Sequence[object]], *, stream: object = None, after: object = None, priority: int = 0
+    ) -> Future[list[int]]: ...
     def write(
         self, buf: object, offset: int = 0, *, size: int | None = None, buf_offset: int = 0, stream: object = None
     ) -> int: ...
     def write_many(self, requests: Iterable[Sequence[object]], *, stream: object = None) -> list[int]: ...
     def submit_write(
-        self, buf: object, offset: int = 0, *, size: int | None = None, buf_offset: int = 0, stream: object = None
+        self,
+        buf: object,
+        offset: int = 0,
+        *,
+        size: int | None = None,
+        buf_offset: int = 0,
+        stream: object = None,
+        after: object = None,
+        priority: int = 0,
     ) -> Future[int]: ...
     def submit_write_many(
-        self, requests: Iterable[Sequence[object]], *, stream: object = None
+        self, requests: Iterable[Sequence[object]], *, stream: object = None, after: object = None, priority: int = 0
     ) -> Future[list[int]]: ...
     def sync(self) -> None: ...
     def truncate(self, size: int) -> None: ...

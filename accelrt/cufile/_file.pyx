@@ -3,6 +3,7 @@
 cimport cython
 from cpython.object cimport PyObject
 from libc.errno cimport EINTR, errno
+from posix.stat cimport fstat, struct_stat
 from posix.unistd cimport close
 
 from accelrt._core cimport vendor
@@ -17,7 +18,8 @@ from accelrt.cuda._operand cimport take
 from accelrt.cuda._waits cimport settle
 from accelrt.cufile._batch cimport drop_spare_batch
 from accelrt.cufile._driver cimport open_driver
-from accelrt.cufile._requests cimport Requests, check_io, gather, requests_for
+from accelrt.cufile._engine cimport default_scheduler, open_default_scheduler
+from accelrt.cufile._requests cimport check_io, new_requests
 from accelrt.cufile._route cimport find_route, first_device_in_use, force_cufile, main_descriptor
 from accelrt.cufile._state cimport BY_CUFILE, Transfer
 from accelrt.cufile._transfer cimport describe_transfer, file_transfer
@@ -26,6 +28,25 @@ import os
 
 from accelrt._core.setup_lock import setup_lock
 from accelrt.cufile import _open
+
+
+cdef extern from "<sys/vfs.h>" nogil:
+    struct statfs:
+        long f_type
+    int fstatfs(int descriptor, statfs* facts)
+
+cdef enum:
+    FUSE_SUPER_MAGIC = 0x65735546
+    TMPFS_MAGIC = 0x01021994
+
+
+cdef void learn_file_system(FileState* file) noexcept nogil:
+    cdef struct_stat facts
+    cdef statfs system
+    if fstat(file.descriptor, &facts) == 0:
+        file.inode = facts.st_ino
+    if fstatfs(file.descriptor, &system) == 0:
+        file.in_order, file.in_memory = system.f_type == FUSE_SUPER_MAGIC, system.f_type == TMPFS_MAGIC
 
 
 cdef Status close_descriptor(int descriptor) noexcept nogil:
@@ -75,12 +96,16 @@ cdef class File(Handle):
         self.state.prepare, self.state.owner = prepare_late, <PyObject*>self
         try:
             # Whatever can fail without the file does so before one is created.
+            open_default_scheduler()
             if device is not None:
                 primary_context(device)
             if backend == "cufile":
                 open_driver(True)
             self.state.descriptor = _open.open_in_mode(path, plain)
+            with nogil:
+                learn_file_system(&self.state)
             if direct:
+                self.state.direct = True
                 self.state.direct_descriptor = _open.open_direct(path, _open.MODES[plain], self.state.descriptor)
             if backend == "cufile":
                 force_cufile(self, &self.state)
@@ -112,6 +137,14 @@ cdef class File(Handle):
                 atomic_store(&self.state.route, route)
         return 0
 
+    cdef int open_direct(self) except -1:
+        """For a queue's direct requests on a file that was not opened so. The caller has entered the file."""
+        flags = _open.MODES[_open.plain_mode(self.mode)]
+        with setup_lock():
+            if self.state.direct_descriptor < 0:
+                self.state.direct_descriptor = _open.reopen_direct(self.path, flags, self.state.descriptor)
+        return 0
+
     cdef Status transfer(
         self, object buf, object offset, object size, object buf_offset, object stream, bint write
     ) except -1:
@@ -141,34 +174,57 @@ cdef class File(Handle):
     def read_many(self, requests, *, stream=None):
         """Read each (buf, offset), in no set order, and return the counts. It raises only once all have settled.
 
-        A request may go on with size and buf_offset.
+        A request may go on with size and buf_offset. The exception's `results` has the count or the failure of each.
         """
-        return gather(self, &self.state, requests, stream, False).run()
+        return self.gather(requests, False, stream, None, 0).run()
 
     def write_many(self, requests, *, stream=None):
         """Write each (buf, offset), as read_many reads them."""
-        return gather(self, &self.state, requests, stream, True).run()
+        return self.gather(requests, True, stream, None, 0).run()
 
-    cdef object submit(self, object buf, object offset, object size, object buf_offset, object stream, bint write):
-        cdef Requests requests = requests_for(self, &self.state, 1)
-        requests.add(buf, offset, size, buf_offset, stream, write)
-        return requests.submit(True)
+    cdef Requests begin_requests(self, Py_ssize_t count, bint write, stream, after, priority):
+        self.require_open()
+        cdef Requests requests = new_requests(None, default_scheduler, count, write, priority)
+        requests.stream, requests.after = stream, after
+        requests.use_file(self, &self.state)
+        return requests
 
-    def submit_read(self, buf, offset=0, *, size=None, buf_offset=0, stream=None):
-        """Start read(), and return a concurrent.futures.Future. It holds `buf`, and finishes even after close()."""
-        return self.submit(buf, offset, size, buf_offset, stream, False)
+    cdef Requests gather(self, requests, bint write, stream, after, priority):
+        cdef tuple entries = tuple(requests)
+        cdef Requests gathered = self.begin_requests(len(entries), write, stream, after, priority)
+        try:
+            for entry in entries:
+                if not isinstance(entry, (tuple, list)) or not 2 <= len(entry) <= 4:
+                    raise TypeError("it must be (buf, offset), which size and buf_offset may follow")
+                gathered.add_entry(&self.state, NULL, entry, 0)
+        except BaseException as error:
+            gathered.refuse(error)
+        return gathered
 
-    def submit_write(self, buf, offset=0, *, size=None, buf_offset=0, stream=None):
+    cdef object submit(self, buf, offset, size, buf_offset, bint write, stream, after, priority):
+        cdef Requests requests = self.begin_requests(1, write, stream, after, priority)
+        requests.single = True
+        requests.add(&self.state, NULL, buf, offset, size, buf_offset)
+        return requests.submit()
+
+    def submit_read(self, buf, offset=0, *, size=None, buf_offset=0, stream=None, after=None, priority=0):
+        """Start read() on the default queue, and return a Future. It holds `buf`, and finishes even after close().
+
+        `after` and `priority` are as for Queue.read.
+        """
+        return self.submit(buf, offset, size, buf_offset, False, stream, after, priority)
+
+    def submit_write(self, buf, offset=0, *, size=None, buf_offset=0, stream=None, after=None, priority=0):
         """Start write(), and return a Future. Leave `buf` unchanged until it is done."""
-        return self.submit(buf, offset, size, buf_offset, stream, True)
+        return self.submit(buf, offset, size, buf_offset, True, stream, after, priority)
 
-    def submit_read_many(self, requests, *, stream=None):
+    def submit_read_many(self, requests, *, stream=None, after=None, priority=0):
         """Start read_many(), and return a Future."""
-        return gather(self, &self.state, requests, stream, False).submit(False)
+        return self.gather(requests, False, stream, after, priority).submit()
 
-    def submit_write_many(self, requests, *, stream=None):
+    def submit_write_many(self, requests, *, stream=None, after=None, priority=0):
         """Start write_many(), and return a Future."""
-        return gather(self, &self.state, requests, stream, True).submit(False)
+        return self.gather(requests, True, stream, after, priority).submit()
 
     cdef object with_descriptor(self, object function, tuple arguments):
         cdef Status status

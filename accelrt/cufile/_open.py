@@ -76,6 +76,16 @@ def open_direct(path: str | bytes, flags: int, beside: int) -> int:
     return descriptor
 
 
+def reopen_direct(path: str | bytes, flags: int, descriptor: int) -> int:
+    """As open_direct, though the file may have been renamed since it was opened."""
+    itself = f"/proc/self/fd/{descriptor}"
+    try:
+        return open_direct(itself if os.path.exists(itself) else path, flags, descriptor)
+    except OSError as error:
+        error.filename = path
+        raise
+
+
 def empty_if_regular(path: str | bytes, flags: int, descriptor: int) -> None:
     with naming(path):
         facts = os.fstat(descriptor)

@@ -1,7 +1,6 @@
-from libc.stdint cimport int64_t
-
 from accelrt._core.status cimport Status
-from accelrt.cufile._state cimport FileState
+from accelrt.cufile._state cimport FileState, Transfer
 
 
-cdef Status posix_transfer(const FileState* file, char* ptr, int64_t size, int64_t offset, bint write) noexcept nogil
+cdef Status posix_transfer(const FileState* file, const Transfer* piece) noexcept nogil
+cdef bint read_if_cached(FileState* file, Transfer* piece) noexcept nogil

@@ -1,18 +1,26 @@
 """Move host memory with system calls."""
 
-from libc.errno cimport EINTR, EIO, errno
-from libc.stdint cimport uintptr_t
+from libc.errno cimport EINTR, EINVAL, EIO, ENOSYS, EOPNOTSUPP, errno
+from libc.stdint cimport int64_t, uintptr_t
 from libc.stdlib cimport free
 from libc.string cimport memcpy
+from posix.fcntl cimport F_SETFL, O_DIRECT, fcntl
 from posix.stat cimport S_ISREG, fstat, struct_stat
 from posix.stdlib cimport posix_memalign
+from posix.uio cimport iovec
 from posix.unistd cimport pread, pwrite
 
 from accelrt._core.status cimport OUT_OF_MEMORY, refused, system_failure
+from accelrt._core.threads cimport atomic_load, atomic_store
 from accelrt.cufile._state cimport DIRECT_ALIGNMENT
+
+
+cdef extern from "<sys/uio.h>" nogil:
+    ssize_t preadv2(int descriptor, const iovec* parts, int count, long offset, int flags)
 
 cdef enum:
     BOUNCE_BYTES = 1 << 20
+    RWF_NOWAIT = 8
 
 
 cdef inline Status system_call(int descriptor, char* ptr, int64_t size, int64_t offset, bint write) noexcept nogil:
@@ -25,6 +33,15 @@ cdef inline Status system_call(int descriptor, char* ptr, int64_t size, int64_t 
             return system_failure(errno)
 
 
+cdef Status cached_call(const FileState* file, char* ptr, int64_t size, int64_t offset, bint write) noexcept nogil:
+    if file.descriptor != file.direct_descriptor:
+        return system_call(file.descriptor, ptr, size, offset, write)
+    if fcntl(file.descriptor, F_SETFL, 0) != 0:
+        return system_failure(errno)
+    cdef Status count = system_call(file.descriptor, ptr, size, offset, write)
+    return count if fcntl(file.descriptor, F_SETFL, O_DIRECT) == 0 else system_failure(errno)
+
+
 cdef Status direct_call(const FileState* file, char* ptr, int64_t size, int64_t offset, bint write) noexcept nogil:
     """O_DIRECT takes whole blocks at aligned addresses. Part of a block goes through the page cache."""
     cdef int64_t into_block = offset % DIRECT_ALIGNMENT
@@ -33,7 +50,7 @@ cdef Status direct_call(const FileState* file, char* ptr, int64_t size, int64_t 
     if not write and fstat(file.descriptor, &facts) == 0 and S_ISREG(facts.st_mode):
         size = min(size, max(facts.st_size - offset, 1))  # or the kernel would fill the rest of the last block
     if into_block or size < DIRECT_ALIGNMENT:
-        return system_call(file.descriptor, ptr, min(size, DIRECT_ALIGNMENT - into_block), offset, write)
+        return cached_call(file, ptr, min(size, DIRECT_ALIGNMENT - into_block), offset, write)
     size -= size % DIRECT_ALIGNMENT
     if <uintptr_t>ptr % DIRECT_ALIGNMENT == 0:
         return system_call(file.direct_descriptor, ptr, size, offset, write)
@@ -49,15 +66,36 @@ cdef Status direct_call(const FileState* file, char* ptr, int64_t size, int64_t 
     return count
 
 
-cdef Status posix_transfer(const FileState* file, char* ptr, int64_t size, int64_t offset, bint write) noexcept nogil:
+cdef Status posix_transfer(const FileState* file, const Transfer* piece) noexcept nogil:
     cdef int64_t done = 0
     cdef Status count
-    while done < size:
-        if file.direct_descriptor < 0:
-            count = system_call(file.descriptor, ptr + done, size - done, offset + done, write)
+    while done < piece.size:
+        if piece.direct:
+            count = direct_call(file, piece.ptr + done, piece.size - done, piece.offset + done, piece.write)
         else:
-            count = direct_call(file, ptr + done, size - done, offset + done, write)
+            count = system_call(file.descriptor, piece.ptr + done, piece.size - done, piece.offset + done, piece.write)
         if count <= 0:
-            return count or (system_failure(EIO) if write else done)
+            return count or (system_failure(EIO) if piece.write else done)
         done += count
     return done
+
+
+cdef bint read_if_cached(FileState* file, Transfer* piece) noexcept nogil:
+    """Set its result, and return True; or return False, with the bytes so far, where it would have to wait."""
+    cdef iovec rest
+    cdef ssize_t count = 1
+    piece.result = 0
+    if file.in_memory:
+        piece.result = posix_transfer(file, piece)
+        return True
+    while piece.result < piece.size and count > 0 and not atomic_load(&file.always_waits):
+        rest.iov_base, rest.iov_len = piece.ptr + piece.result, piece.size - piece.result
+        count = preadv2(file.descriptor, &rest, 1, piece.offset + piece.result, RWF_NOWAIT)
+        piece.result += max(count, 0)
+    if count < 0 and errno in (EOPNOTSUPP, ENOSYS, EINVAL):
+        atomic_store(&file.always_waits, True)
+    # Linux 5.9 and 5.10 answer 0 for data that is not cached, so an ordinary read confirms the end of the file.
+    if count == 0:
+        count = system_call(file.descriptor, <char*>rest.iov_base, rest.iov_len, piece.offset + piece.result, False)
+        return count == 0
+    return piece.result == piece.size

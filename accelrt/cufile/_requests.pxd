@@ -3,24 +3,45 @@ from libc.stdint cimport int64_t
 
 from accelrt._core.status cimport Status
 from accelrt.cuda._waits cimport Waits
-from accelrt.cufile._state cimport FileState, Transfer
+from accelrt.cufile._awaited cimport Awaited
+from accelrt.cufile._notifier cimport Noticed
+from accelrt.cufile._scheduler cimport Scheduler
+from accelrt.cufile._state cimport FileState
 
 
 @cython.final
 cdef class Requests:
-    cdef object owner
-    cdef FileState* file  # entered until the requests have run or been dropped
-    cdef Transfer* items
-    cdef int64_t count
+    cdef Noticed noticed
+    cdef Scheduler* scheduler  # entered, as each file is, until the requests are over
+    cdef object queue          # keeps the scheduler's memory
+    cdef bint direct
+    cdef bint single           # its result is a count, and not a list
+    cdef object stream         # what was named to come first, in place of the buffers' own streams
+    cdef object after
+    cdef int device            # of a buffer, or HOST
     cdef list buffers
-    cdef Waits waits      # what comes first, or None
+    cdef FileState* last_file
+    cdef list files
+    cdef set file_set          # their identities, once there are several
+    cdef dict paths            # as each was given: its bytes; or None
+    cdef str folder            # the current one
+    cdef Waits waits
+    cdef Awaited awaited
+    cdef object future
 
-    cdef int add(self, object buf, object offset, object size, object buf_offset, object stream, bint write) except -1
-    cdef Status finish(self) noexcept
-    cdef object submit(self, bint single)
+    cdef int use_file(self, object owner, FileState* file) except -1
+    cdef const char* use_path(self, object path) except NULL
+    cdef int add(self, FileState* file, const char* path, buf, offset, size, buf_offset) except -1
+    cdef int add_entry(self, FileState* file, const char* path, object entry, Py_ssize_t start) except -1
+    cdef int refuse(self, object error) except -1
+    cdef int gather_waits(self) except -1
+    cdef object run(self)
+    cdef object submit(self)
+    cdef int hand_over(self) except -1
+    cdef list results(self)
+    cdef Status let_go(self) noexcept
 
 
-cdef Requests requests_for(object owner, FileState* file, Py_ssize_t capacity)
-cdef Requests gather(object owner, FileState* file, object requests, object stream, bint write)
-cdef object io_error(object owner, Status status)
+cdef Requests new_requests(object queue, Scheduler* scheduler, int64_t capacity, bint write, object priority)
+cdef object io_error(object path, Status status)
 cdef Status check_io(object owner, Status status) except -1

@@ -1,117 +1,318 @@
-"""Transfers that are checked now and run together, at once or in the background."""
+"""The requests of one call: checked now, and run together, at once or in the background."""
 
 cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.object cimport PyObject
+from libc.stdint cimport INT32_MAX, uintptr_t
 
-from accelrt._core.resource cimport enter, leave
+from accelrt._core.resource cimport Handle, enter, leave, leave_unless_last
 from accelrt._core.signals cimport Watch
-from accelrt._core.span cimport READABLE, WRITABLE, Span
-from accelrt._core.status cimport check, exception_for
-from accelrt._core.threads cimport Py_IsFinalizing
+from accelrt._core.span cimport HOST, READABLE, WRITABLE, Span
+from accelrt._core.status cimport check, exception_for, first_failure
+from accelrt._core.threads cimport Py_IsFinalizing, atomic_load, atomic_store
+from accelrt.cuda._context cimport primary_context
 from accelrt.cuda._operand cimport take
 from accelrt.cuda._waits cimport may_be_in_use
-from accelrt.cufile._transfer cimport admit, describe_transfer, transfer_all
+from accelrt.cufile._awaited cimport add_after, awaited_for, submit_held, withdraw
+from accelrt.cufile._job cimport Job, start_job
+from accelrt.cufile._notifier cimport no_thread, notice, start_notifier, unnoticed
+from accelrt.cufile._scheduler cimport (
+    abort_job,
+    accept_job,
+    finish_at_once,
+    is_inherited,
+    run_job,
+    submit_job,
+    wait_job,
+)
+from accelrt.cufile._state cimport Request
+from accelrt.cufile._transfer cimport admit, describe_transfer
+
+import os
+from concurrent.futures import CancelledError
+from concurrent.futures._base import FINISHED
+from operator import index as as_integer
+
+from accelrt.cufile._future import Future
+from accelrt.errors import Error, ForkError
 
 
-cdef object io_error(object owner, Status status):
+cdef object io_error(object path, Status status):
     """The exception for a status, which names the file if it is an OSError."""
     error = exception_for(status)
     if isinstance(error, OSError) and error.errno:
-        error.filename = owner.path
+        error.filename = path
     return error
 
 
 cdef Status check_io(object owner, Status status) except -1:
     if status < 0:
-        raise io_error(owner, status)
+        raise io_error(owner.path, status)
     return status
 
 
-cdef Requests requests_for(object owner, FileState* file, Py_ssize_t capacity):
+cdef Requests new_requests(object queue, Scheduler* scheduler, int64_t capacity, bint write, object priority):
     cdef Requests requests = Requests.__new__(Requests)
-    requests.items = <Transfer*>PyMem_Malloc(sizeof(Transfer) * (capacity + 1))
-    if requests.items == NULL:
+    cdef Job* job = &requests.noticed.job
+    if not hasattr(priority, "__index__"):
+        raise TypeError(f"priority must be an integer, not {type(priority).__name__}")
+    if abs(as_integer(priority)) > INT32_MAX:
+        raise OverflowError("priority does not fit in 32 bits")
+    job.requests, job.write, job.priority = <Request*>PyMem_Malloc(sizeof(Request) * (capacity + 1)), write, priority
+    if job.requests == NULL:
         raise MemoryError
-    check(enter(&file.resource))
-    requests.owner, requests.file, requests.buffers = owner, file, []
+    requests.queue, requests.buffers, requests.files, requests.device = queue, [], [], HOST
+    check(enter(&scheduler.resource))
+    requests.scheduler = scheduler
     return requests
 
 
-cdef Requests gather(object owner, FileState* file, object requests, object stream, bint write):
-    cdef tuple entries = tuple(requests)
-    cdef Requests gathered = requests_for(owner, file, len(entries))
-    cdef Py_ssize_t length
-    for entry in entries:
-        length = len(entry) if isinstance(entry, (tuple, list)) else 0
-        try:
-            if not 2 <= length <= 4:
-                raise TypeError("it must be (buf, offset), which size and buf_offset may follow")
-            gathered.add(
-                entry[0], entry[1], entry[2] if length > 2 else None, entry[3] if length > 3 else 0, stream, write
-            )
-        except BaseException as error:
-            gathered.finish()
-            if type(error) in (OverflowError, TypeError, ValueError):
-                raise type(error)(f"request {gathered.count}: {error}") from None
-            raise
-    return gathered
+cdef object first_error(list results):
+    """The failure to raise, with `results`; or None. A cause comes before a cancellation."""
+    errors = [result for result in results if type(result) is not int]
+    if not errors:
+        return None
+    error = min(errors, key=lambda error: isinstance(error, CancelledError))
+    error.results = results
+    return error
 
 
 @cython.final
 @cython.no_gc_clear
 cdef class Requests:
-    """It holds its buffers, and keeps its file open, until it has run."""
+    """It holds its buffers, and keeps its files open, until it is over."""
 
-    cdef int add(self, object buf, object offset, object size, object buf_offset, object stream, bint write) except -1:
-        cdef Span span
-        owner = take(buf, &span, READABLE if write else WRITABLE, "buf")
-        describe_transfer(&self.items[self.count], &span, offset, size, buf_offset, write)
-        check(admit(self.file, &self.items[self.count]))
-        if may_be_in_use(owner, &span, stream):
-            if self.waits is None:
-                self.waits = Waits.__new__(Waits)
-            self.waits.add(owner, &span, stream)
-        self.buffers.append(owner)
-        self.count += 1
+    cdef int use_file(self, object owner, FileState* file) except -1:
+        if file == self.last_file:
+            return 0
+        if self.files and self.file_set is None:
+            self.file_set = {<uintptr_t>self.last_file}
+        if self.file_set is None or <uintptr_t>file not in self.file_set:
+            check(enter(&file.resource))
+            self.files.append(owner)
+            if self.file_set is not None:
+                self.file_set.add(<uintptr_t>file)
+        self.last_file = file
         return 0
 
-    def run(self):
+    cdef const char* use_path(self, object path) except NULL:
+        """It is made absolute now, since the current folder may change. One file has one spelling, where that is sure."""
+        cdef bytes encoded
+        if self.paths is None:
+            self.paths = {}
+        try:
+            path = os.fspath(path)
+        except TypeError:
+            raise TypeError(f"file must be a cufile.File or a path, not {type(path).__name__}") from None
+        encoded = self.paths.get(path)
+        if encoded is None:
+            encoded = os.fsencode(path)
+            if not encoded or b"\0" in encoded:
+                raise ValueError(f"the path {path!r} is empty or holds a NUL character")
+            if not encoded.startswith(b"/"):
+                self.folder = self.folder or os.getcwd()
+                encoded = os.fsencode(self.folder) + b"/" + encoded
+            while b"/./" in encoded or b"//" in encoded:
+                encoded = encoded.replace(b"/./", b"/").replace(b"//", b"/")
+            self.paths[path] = encoded
+        return encoded
+
+    cdef int add(self, FileState* file, const char* path, buf, offset, size, buf_offset) except -1:
+        cdef Job* job = &self.noticed.job
+        cdef Request* request = &job.requests[job.count]
+        cdef Span span
+        owner = take(buf, &span, READABLE if job.write else WRITABLE, "buf")
+        describe_transfer(&request.transfer, &span, offset, size, buf_offset, job.write)
+        request.file, request.path, request.transfer.direct = file, path, self.direct
+        if file != NULL:
+            check(admit(file, &request.transfer))
+        elif span.device != HOST and span.device != self.device:
+            primary_context(span.device)
+        if span.device != HOST:
+            self.device = span.device
+        if self.stream is None and self.after is None and may_be_in_use(owner, &span, None):
+            if self.waits is None:
+                self.waits = Waits.__new__(Waits)
+            self.waits.add(owner, &span, None)
+        self.buffers.append(owner)
+        job.count += 1
+        return 0
+
+    cdef int add_entry(self, FileState* file, const char* path, object entry, Py_ssize_t start) except -1:
+        """`entry` has buf and offset from `start`, and then perhaps size and buf_offset."""
+        cdef Py_ssize_t length = len(entry) - start
+        size = entry[start + 2] if length > 2 else None
+        return self.add(file, path, entry[start], entry[start + 1], size, entry[start + 3] if length > 3 else 0)
+
+    cdef int refuse(self, object error) except -1:
+        """Give up on a request that was being added, and say which it was."""
+        self.let_go()
+        if type(error) in (OverflowError, TypeError, ValueError) and not self.single:
+            raise type(error)(f"request {self.noticed.job.count}: {error}") from None
+        raise error
+
+    cdef int gather_waits(self) except -1:
+        cdef Span span
+        if self.stream is None and self.after is None:
+            return 0
+        self.waits, span.device = Waits.__new__(Waits), self.device
+        if self.stream is not None:
+            self.waits.add(None, &span, self.stream)
+        return add_after(self.waits, self.after, self.device) if self.after is not None else 0
+
+    cdef list results(self):
+        """The count or the exception of each request."""
+        cdef Job* job = &self.noticed.job
+        cdef list results = []
+        cdef dict names = None
+        cdef Request* request
+        cdef int64_t index
+        for index in range(job.count):
+            request = &job.requests[index]
+            if request.transfer.result >= 0:
+                results.append(request.transfer.result)
+            elif request.file != NULL:
+                results.append(io_error((<object>request.file.owner).path, request.transfer.result))
+            else:
+                names = names or {encoded: given for given, encoded in self.paths.items()}
+                results.append(io_error(names[<bytes>request.path], request.transfer.result))
+        return results
+
+    cdef object run(self):
         cdef Watch watch = Watch(0)
         cdef Status status
-        if self.file == NULL:
-            raise TypeError("these requests have run")
         try:
+            self.gather_waits()
             if self.waits is not None:
                 self.waits.wait()
             with nogil:
-                status = transfer_all(self.file, self.items, self.count, &watch)
+                status = start_job(&self.noticed.job) or run_job(self.scheduler, &self.noticed.job, &watch)
+            check(status)
+            results, files = self.results(), self.files
         finally:
-            closed = self.finish()
-        check(status)
-        counts = [check_io(self.owner, self.items[index].result) for index in range(self.count)]
-        check_io(self.owner, closed)
-        return counts
+            status = self.let_go()
+        if (error := first_error(results)) is not None:
+            raise error
+        check_io(files[0], status)
+        return results
 
-    def run_single(self):
-        return self.run()[0]
+    cdef object submit(self):
+        future = self.future = Future()
+        try:
+            self.hand_over()
+        except BaseException:
+            if self not in unnoticed:
+                self.let_go()
+            raise
+        return future
 
-    cdef object submit(self, bint single):
-        from accelrt.cufile._background import executor
-
+    cdef int hand_over(self) except -1:
+        cdef Job* job = &self.noticed.job
+        cdef bint finished = False
+        cdef Status status
+        self.gather_waits()
         if self.waits is not None:
-            self.waits.pin()
-        return executor().submit(self.run_single if single else self.run)
-
-    cdef Status finish(self) noexcept:
-        cdef FileState* file = self.file
-        cdef Status status = 0
-        self.file, self.buffers, self.waits = NULL, None, None
-        if file != NULL:
+            self.awaited = awaited_for(self.waits)
+        cdef bint held = self.awaited is not None
+        with nogil:
+            status = start_job(job)
+            finished = status == 0 and not held and finish_at_once(self.scheduler, job)
+        check(status)
+        if finished:
+            results, future = self.results(), self.future
+            if self.let_go() == 0 and first_error(results) is None:  # nobody has the future yet, so it needs no lock
+                future._result, future._state = results[0] if self.single else results, FINISHED
+            else:
+                future.set_exception(first_error(results) or Error("a file of the transfer failed to close"))
+            return 0
+        accept_job(self.scheduler, job, False)
+        if start_notifier():
+            job.on_done, self.noticed.owner = notice, <PyObject*>self
+            unnoticed.add(self)
+        self.future._requests = self
+        with nogil:
+            status = submit_held(job, &self.awaited.held) if held else submit_job(job, False)
+        if status < 0:
+            self.future = None
+            atomic_store(&job.done, True)  # for another thread that is waiting for all jobs
+            unnoticed.discard(self)
+            raise no_thread()
+        if job.on_done == NULL:  # the interpreter will not wait for it
             with nogil:
-                status = leave(&file.resource, 0)
+                wait_job(job, -1, NULL)
+            self.complete()
+        return 0
+
+    def wait(self, timeout):
+        """Whether it is done, within that many seconds."""
+        cdef int64_t microseconds = -1 if timeout is None else <int64_t>min(max(timeout, 0) * 1e6, 1e17)
+        cdef Watch watch = Watch(0)
+        cdef Status status
+        if atomic_load(&self.noticed.job.done):
+            return True
+        if is_inherited(&self.noticed.job):
+            raise ForkError("the transfer was submitted before this process was forked, and ends only in the parent")
+        if microseconds == 0:
+            return False
+        with nogil:
+            status = wait_job(&self.noticed.job, microseconds, &watch)
+        return check(status) == 1
+
+    def stop(self, bint only_unstarted):
+        """Start no more of it. Whether that changed anything."""
+        cdef Awaited awaited = self.awaited
+        cdef bint held = awaited is not None and not is_inherited(&self.noticed.job), stopped
+        with nogil:
+            stopped = (held and withdraw(&awaited.held)) or abort_job(&self.noticed.job, only_unstarted)
+        return stopped
+
+    @property
+    def started(self):
+        return bool(atomic_load(&self.noticed.job.started))
+
+    def complete(self):
+        """Let go of all that a done job held, and then complete its future. Only the first call does anything."""
+        with cython.critical_section(self):
+            future, self.future = self.future, None
+        if future is None:
+            return
+        try:
+            results, files = self.results(), self.files
+            if self.awaited is not None:
+                self.awaited.finish()
+            if (closed := self.let_go()) < 0:
+                check_io(files[0], closed)
+            error = first_error(results)
+        except Exception as failure:
+            error = failure
+        files = future._requests = None
+        if isinstance(error, CancelledError):
+            future._end_as_cancelled(results)
+        elif error is not None:
+            future.set_exception(error)
+        else:
+            future.set_result(results[0] if self.single else results)
+
+    cdef Status let_go(self) noexcept:
+        """A failure is that of closing a file whose last user this was."""
+        cdef Scheduler* scheduler = self.scheduler
+        cdef list files = self.files
+        cdef Handle owner
+        cdef Status status = 0
+        self.scheduler = NULL
+        self.files = self.buffers = self.waits = self.awaited = self.future = self.stream = self.after = None
+        if scheduler == NULL:
+            return 0
+        for owner in files:
+            if not leave_unless_last(owner.resource):
+                with nogil:
+                    status = first_failure(status, leave(owner.resource, 0))
+        if not leave_unless_last(&scheduler.resource):
+            with nogil:
+                leave(&scheduler.resource, 0)
         return status
 
     def __dealloc__(self):
         if not Py_IsFinalizing():
-            self.finish()
-        PyMem_Free(self.items)
+            self.let_go()
+            PyMem_Free(self.noticed.job.requests)

@@ -3,7 +3,7 @@ from accelrt.cufile._state cimport FileState
 
 
 cdef inline int main_descriptor(const FileState* file) noexcept nogil:
-    return file.descriptor if file.direct_descriptor < 0 else file.direct_descriptor
+    return file.direct_descriptor if file.direct else file.descriptor
 
 
 cdef int force_cufile(Handle owner, FileState* file) except -1

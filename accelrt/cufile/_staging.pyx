@@ -5,6 +5,7 @@ from libc.string cimport memset
 
 from accelrt._core cimport vendor
 from accelrt._core.resource cimport pass_gate
+from accelrt._core.span cimport HOST
 from accelrt._core.status cimport first_failure
 from accelrt._core.threads cimport (
     pthread_cond_init,
@@ -105,6 +106,14 @@ cdef inline int64_t length_at(const Transfer* piece, int64_t done) noexcept nogi
     return min(piece.size - done, <int64_t>BUFFER_BYTES)
 
 
+cdef inline Status on_disk(
+    const FileState* file, const Transfer* piece, char* buffer, int64_t start, int64_t size
+) noexcept nogil:
+    """Move a part of the piece between the file and a pinned buffer."""
+    cdef Transfer part = Transfer(buffer, size, piece.offset + start, HOST, piece.write, piece.direct, 0)
+    return posix_transfer(file, &part)
+
+
 cdef Status read_through(const FileState* file, Lane* lane, const Transfer* piece) noexcept nogil:
     cdef int64_t done = 0, wanted = 0
     cdef Status count = 0, status = 0
@@ -113,7 +122,7 @@ cdef Status read_through(const FileState* file, Lane* lane, const Transfer* piec
         buffer, wanted = buffer_of(lane, piece, done), length_at(piece, done)
         if done >= 2 * BUFFER_BYTES:
             status = vendor.cuEventSynchronize(lane.copied[side_of(done)])
-        count = status or posix_transfer(file, buffer, wanted, piece.offset + done, False)
+        count = status or on_disk(file, piece, buffer, done, wanted)
         if count <= 0:
             return count or done
         status = vendor.cuMemcpyHtoDAsync_v2(<CUdeviceptr>(piece.ptr + done), buffer, count, lane.stream)
@@ -140,7 +149,7 @@ cdef Status write_through(const FileState* file, Lane* lane, const Transfer* pie
         status = (
             fetch(lane, piece, done + BUFFER_BYTES)
             or vendor.cuEventSynchronize(lane.copied[side_of(done)])
-            or posix_transfer(file, buffer_of(lane, piece, done), length_at(piece, done), piece.offset + done, True)
+            or on_disk(file, piece, buffer_of(lane, piece, done), done, length_at(piece, done))
         )
         done += BUFFER_BYTES
     return status if status < 0 else piece.size
@@ -154,6 +163,53 @@ cdef Status staged_transfer(const FileState* file, ContextState* context, const 
     if status == 0:
         status = write_through(file, lane, piece) if piece.write else read_through(file, lane, piece)
         status = first_failure(status, vendor.cuStreamSynchronize(lane.stream))
+    vacate(pool, lane)
+    return status
+
+
+cdef inline char* place_for(const Transfer* item, char** free) noexcept nogil:
+    """Pack a run into a lane's buffers, each shifted as buffer_of shifts a piece."""
+    cdef char* place = free[0] + item.offset % DIRECT_ALIGNMENT
+    free[0] += ((item.offset % DIRECT_ALIGNMENT + item.size) // DIRECT_ALIGNMENT + 1) * DIRECT_ALIGNMENT
+    return place
+
+
+cdef Status read_run(const FileState* file, Lane* lane, Transfer* items, int count) noexcept nogil:
+    cdef char* free = lane.pinned
+    cdef char* place
+    cdef Status status = 0
+    cdef int index
+    for index in range(count):
+        place = place_for(&items[index], &free)
+        items[index].result = on_disk(file, &items[index], place, 0, items[index].size)
+        if items[index].result > 0:
+            status = vendor.cuMemcpyHtoDAsync_v2(<CUdeviceptr>items[index].ptr, place, items[index].result, lane.stream)
+        if status < 0:
+            break
+    return first_failure(status, vendor.cuStreamSynchronize(lane.stream))
+
+
+cdef Status write_run(const FileState* file, Lane* lane, Transfer* items, int count) noexcept nogil:
+    cdef char* free = lane.pinned
+    cdef Status status = 0
+    cdef int index
+    for index in range(count):
+        status = status or vendor.cuMemcpyDtoHAsync_v2(
+            place_for(&items[index], &free), <CUdeviceptr>items[index].ptr, items[index].size, lane.stream
+        )
+    status, free = first_failure(status, vendor.cuStreamSynchronize(lane.stream)), lane.pinned
+    for index in range(count if status == 0 else 0):
+        items[index].result = on_disk(file, &items[index], place_for(&items[index], &free), 0, items[index].size)
+    return status
+
+
+cdef Status staged_run(const FileState* file, ContextState* context, Transfer* items, int count) noexcept nogil:
+    """Small transfers, which with their padding fit a lane's two buffers, and so need one wait between them all."""
+    cdef Lanes* pool = &by_device[context.device]
+    cdef Lane* lane = occupy(pool)
+    cdef Status status = equip(lane)
+    if status == 0:
+        status = write_run(file, lane, items, count) if items.write else read_run(file, lane, items, count)
     vacate(pool, lane)
     return status
 

@@ -1,4 +1,4 @@
-# A file and a transfer, in C terms.
+# A file, a transfer and a request, in C terms.
 
 from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint64_t
@@ -19,7 +19,13 @@ cdef enum:
 cdef struct FileState:
     Resource resource
     int descriptor
-    int direct_descriptor  # opened with O_DIRECT, or -1
+    int direct_descriptor  # opened with O_DIRECT, or -1. If it is `descriptor` itself, one thread alone uses it.
+    bint direct            # all of its transfers are
+    bint in_memory         # its file system has no disk
+    bint in_order          # its file system may take writes only in order
+    uint64_t inode
+    uint64_t always_waits  # its file system cannot say whether data is cached
+    uint64_t sync_mark
     bint readable
     bint writable
     bint cufile_only       # host memory goes through cuFile too
@@ -39,4 +45,25 @@ cdef struct Transfer:
     int64_t offset
     int device
     bint write
+    bint direct
     Status result
+
+cdef enum:
+    NONE = -1  # in place of a request's index
+
+# How a request, or a piece of it, is carried out.
+cdef enum Way:
+    NO_WAY    # there is nothing to cut just now
+    CACHED    # a read that is tried without waiting for the disk, and so is bound by the CPU
+    DISK      # one system call on host memory that waits for the disk, which io_uring can make
+    BLOCKING  # anything else on a File
+    BY_PATH   # opened, moved and closed by one thread
+    SYNC
+
+cdef struct Request:
+    Transfer transfer
+    FileState* file   # entered by whoever made the job; NULL for a path
+    const char* path
+    Way way
+    bint leads        # the first of its path's group; or of its file, in a job that syncs
+    int64_t next      # the next of that group, or of the cold ones

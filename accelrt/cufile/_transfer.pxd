@@ -9,6 +9,6 @@ from accelrt.cufile._state cimport FileState, Transfer
 cdef int describe_transfer(
     Transfer* transfer, const Span* span, object offset, object size, object buf_offset, bint write
 ) except -1
-cdef Status admit(FileState* file, const Transfer* transfer) noexcept nogil
+cdef Status check_numbers(const Transfer* transfer) noexcept nogil
+cdef Status admit(FileState* file, Transfer* transfer) noexcept nogil
 cdef Status file_transfer(FileState* file, Transfer* transfer, Watch* watch) noexcept nogil
-cdef Status transfer_all(FileState* file, Transfer* items, int64_t count, Watch* watch) noexcept nogil

@@ -45,7 +45,7 @@ cdef class FileStep(Step):
         return END_OF_FILE
 
     cdef object failure(self, Status status):
-        return io_error(self.file, status)
+        return io_error(self.file.path, status)
 
 
 cdef Step file_step(File file, buf, offset, stride, size, buf_offset, buf_stride, bint write):

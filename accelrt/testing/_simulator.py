@@ -190,9 +190,9 @@ class Simulator:
     def leaks(self) -> dict[str, int]:
         """What is live once submitted transfers end, garbage is collected, and buffers kept for reuse are given up."""
         from accelrt.cuda import _capture, _ledger, _spares
-        from accelrt.cufile import _background, _evidence, _staging, driver_close
+        from accelrt.cufile import _evidence, _notifier, _staging, driver_close
 
-        _background.retire()  # a thread holds its transfer's arrays a little longer than the future takes
+        _notifier.await_all()
         while True:  # what one round frees can make more garbage
             before = self.live
             gc.collect()

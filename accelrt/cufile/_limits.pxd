@@ -1,0 +1,2 @@
+cdef int copier_count() noexcept nogil
+cdef int thread_setting() noexcept nogil

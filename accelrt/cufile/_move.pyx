@@ -1,0 +1,124 @@
+"""Move bytes on the calling thread, by the route that the file has."""
+
+from libc.errno cimport EIO
+from libc.stdint cimport uint64_t
+
+from accelrt._core cimport vendor
+from accelrt._core.resource cimport leave
+from accelrt._core.status cimport system_failure
+from accelrt._core.threads cimport (
+    atomic_replace,
+    atomic_store,
+    pthread_mutex_init,
+    pthread_mutex_lock,
+    pthread_mutex_t,
+    pthread_mutex_unlock,
+)
+from accelrt.cuda._context cimport ContextState, bind_relaxed, existing_context, unbind
+from accelrt.cufile._batch cimport batch_transfer
+from accelrt.cufile._registry cimport Region, enter_region
+from accelrt.cufile._staging cimport staged_run, staged_transfer
+from accelrt.cufile._state cimport DIRECT_ALIGNMENT
+
+cdef enum:
+    BLOCK_LOCKS = 64
+
+# cuFile writes part of a block by reading, changing and writing all of it, so such writes to one file take turns.
+cdef pthread_mutex_t block_locks[<int>BLOCK_LOCKS]
+# A batch may take a buffer from cuFile's pool for each entry, and two that each have half wait for ever.
+cdef uint64_t batching = False
+
+
+cdef void initialise() noexcept:
+    cdef int index
+    for index in range(<int>BLOCK_LOCKS):
+        pthread_mutex_init(&block_locks[index], NULL)
+
+
+initialise()
+
+
+cdef inline bint writes_part_of_a_block(const Transfer* piece) noexcept nogil:
+    return piece.write and (piece.offset | piece.size) % DIRECT_ALIGNMENT != 0
+
+
+cdef inline Status call_cufile(FileState* file, const Transfer* piece) noexcept nogil:
+    cdef Region* region = enter_region(piece.ptr, piece.size)
+    cdef char* base
+    cdef int64_t done = 0, left
+    cdef Status count = 1
+    while done < piece.size and count > 0:
+        base, left = region.base if region != NULL else piece.ptr + done, piece.size - done
+        if piece.write:
+            count = vendor.cuFileWrite(file.handle, base, left, piece.offset + done, piece.ptr + done - base)
+            count = count or system_failure(EIO)
+        else:
+            count = vendor.cuFileRead(file.handle, base, left, piece.offset + done, piece.ptr + done - base)
+        done = done + count if count >= 0 else count
+    return leave(&region.resource, done) if region != NULL else done
+
+
+cdef Status cufile_transfer(FileState* file, const Transfer* piece) noexcept nogil:
+    if not writes_part_of_a_block(piece):
+        return call_cufile(file, piece)
+    pthread_mutex_lock(&block_locks[file.inode % BLOCK_LOCKS])
+    cdef Status status = call_cufile(file, piece)
+    pthread_mutex_unlock(&block_locks[file.inode % BLOCK_LOCKS])
+    return status
+
+
+cdef Status move_device(FileState* file, const Transfer* piece) noexcept nogil:
+    cdef ContextState* context = existing_context(piece.device)
+    cdef Status bound = bind_relaxed(context)
+    if bound < 0:
+        return bound
+    if by_cufile(file, piece):
+        return unbind(bound, cufile_transfer(file, piece))
+    return unbind(bound, staged_transfer(file, context, piece))
+
+
+cdef bint may_batch(FileState* file, const Transfer* items, int count) noexcept nogil:
+    """Where cuFile copies through the host, its batches are slower than single calls, and some releases deadlock."""
+    cdef uint64_t idle = False
+    cdef int index
+    if not file.gpudirect or atomic_load(&file.no_batches):
+        return False
+    for index in range(count):
+        if writes_part_of_a_block(&items[index]):
+            return False
+    return atomic_replace(&batching, &idle, True)
+
+
+cdef Status cufile_run(FileState* file, Transfer* items, int count) noexcept nogil:
+    cdef Status status = 0
+    cdef Transfer rest
+    cdef int index
+    for index in range(count):
+        items[index].result = 0
+    if may_batch(file, items, count):
+        status = batch_transfer(file, items, count)
+        atomic_store(&batching, False)
+    for index in range(count if status == 0 else 0):
+        rest = part_of(&items[index], items[index].result, items[index].size - items[index].result)
+        rest.result = cufile_transfer(file, &rest)
+        items[index].result = rest.result + (items[index].result if rest.result >= 0 else 0)
+    return status
+
+
+cdef void move_run(FileState* file, Transfer* items, int count) noexcept nogil:
+    """Give each its result. They are not empty, and share a direction and a device; and RUN_BYTES, on a device."""
+    cdef ContextState* context = existing_context(items.device)
+    cdef Status status = 0
+    cdef int index
+    if count == 1 or (context == NULL and not file.cufile_only):
+        for index in range(count):
+            items[index].result = move(file, &items[index])
+        return
+    if context != NULL:
+        status = bind_relaxed(context)
+    if status >= 0 and by_cufile(file, items):
+        status = unbind(status, cufile_run(file, items, count))
+    elif status >= 0:
+        status = unbind(status, staged_run(file, context, items, count))
+    for index in range(count if status < 0 else 0):
+        items[index].result = status

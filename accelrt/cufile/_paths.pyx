@@ -1,0 +1,154 @@
+"""Requests that name a path. One thread takes a path's requests in order, with one descriptor, which it then closes."""
+
+from libc.errno cimport errno
+from libc.stdlib cimport free, malloc, qsort
+from libc.string cimport memset, strcmp
+from posix.fcntl cimport F_SETFL, O_CLOEXEC, O_DIRECT, O_NOCTTY, O_NONBLOCK, O_RDONLY, fcntl, open
+from posix.unistd cimport close
+
+from accelrt._core.span cimport HOST
+from accelrt._core.status cimport ABORTED, OUT_OF_MEMORY, refused, system_failure
+from accelrt._core.threads cimport atomic_load
+from accelrt.cufile._draft cimport Draft, discard_draft, open_draft, publish_draft
+from accelrt.cufile._move cimport RUN_BYTES, RUN_LIMIT, move, move_run, part_of
+from accelrt.cufile._state cimport BY_POSIX, DIRECT_ALIGNMENT, NONE, FileState, Transfer
+
+cdef enum:
+    READ_GROUP_BYTES = 8 << 20
+
+
+cdef int compare_paths(const void* first, const void* second) noexcept nogil:
+    cdef Request* one = (<Request**>first)[0]
+    cdef Request* other = (<Request**>second)[0]
+    return strcmp(one.path, other.path) or (one > other) - (one < other)
+
+
+cdef Status group_writes(Request* requests, int64_t count) noexcept nogil:
+    """All of a path's requests make one file, wherever they stand."""
+    cdef Request** by_path = <Request**>malloc(count * sizeof(Request*))
+    cdef int64_t index, found = 0
+    if by_path == NULL:
+        return refused(OUT_OF_MEMORY)
+    for index in range(count):
+        if requests[index].file == NULL:
+            by_path[found], found = &requests[index], found + 1
+    qsort(by_path, found, sizeof(Request*), compare_paths)
+    for index in range(found):
+        by_path[index].leads = index == 0 or strcmp(by_path[index - 1].path, by_path[index].path) != 0
+        if not by_path[index].leads:
+            by_path[index - 1].next = by_path[index] - requests
+    free(by_path)
+    return 0
+
+
+cdef void group_reads(Request* requests, int64_t count) noexcept nogil:
+    """Neighbours share an open, up to a size at which another thread is worth more."""
+    cdef int64_t index, members = 0, nbytes = 0
+    cdef Request* request
+    for index in range(count):
+        request = &requests[index]
+        if request.file != NULL:
+            members = 0
+            continue
+        request.leads = (
+            not 0 < members < RUN_LIMIT or nbytes >= READ_GROUP_BYTES or strcmp(request[-1].path, request.path) != 0
+        )
+        if request.leads:
+            members = nbytes = 0
+        else:
+            request[-1].next = index
+        members, nbytes = members + 1, nbytes + min(request.transfer.size, <int64_t>READ_GROUP_BYTES)
+
+
+cdef Status group_paths(Request* requests, int64_t count, bint write) noexcept nogil:
+    """Set `leads` and `next` of those that name a path."""
+    if write:
+        return group_writes(requests, count)
+    group_reads(requests, count)
+    return 0
+
+
+cdef inline Request* after(Request* requests, Request* request) noexcept nogil:
+    return &requests[request.next] if request.next != NONE else NULL
+
+
+cdef Status move_in_chunks(FileState* file, const Transfer* whole, uint64_t* aborted) noexcept nogil:
+    cdef Transfer part = part_of(whole, 0, 0)
+    cdef int64_t done = 0
+    while done < whole.size and part.result == part.size:
+        if atomic_load(aborted):
+            return refused(ABORTED)
+        part = part_of(whole, done, min(whole.size - done, PATH_CHUNK - (whole.offset + done) % DIRECT_ALIGNMENT))
+        part.result = move(file, &part)
+        if part.result < 0:
+            return part.result
+        done += part.result
+    return done
+
+
+cdef Request* move_some(FileState* file, Request* requests, Request* first, uint64_t* aborted) noexcept nogil:
+    """Move `first`, and with it the small ones after it on the same device. Returns the next."""
+    cdef Transfer[<int>RUN_LIMIT] run
+    cdef Request* request = first
+    cdef int64_t room = RUN_BYTES
+    cdef int index, count = 0
+    while request != NULL and count < RUN_LIMIT and request.transfer.device == first.transfer.device != HOST:
+        if not 0 < request.transfer.size <= room or atomic_load(aborted):
+            break
+        run[count], room = request.transfer, room - request.transfer.size
+        count, request = count + 1, after(requests, request)
+    if count == 0:
+        first.transfer.result = move_in_chunks(file, &first.transfer, aborted)
+        return after(requests, first)
+    move_run(file, run, count)
+    for index in range(count):
+        first.transfer.result, first = run[index].result, after(requests, first)
+    return first
+
+
+cdef Status move_all(int descriptor, Request* requests, Request* leader, uint64_t* aborted) noexcept nogil:
+    """Each read gets its own result. The first write that fails is the result of them all."""
+    cdef FileState file
+    cdef Request* request = leader
+    cdef Request* end
+    memset(&file, 0, sizeof(file))
+    file.descriptor, file.direct_descriptor, file.route = descriptor, descriptor, BY_POSIX
+    if leader.transfer.direct and fcntl(descriptor, F_SETFL, O_DIRECT) != 0:
+        return system_failure(errno)
+    while request != NULL:
+        end = move_some(&file, requests, request, aborted)
+        while request != end:
+            if request.transfer.write and request.transfer.result < 0:
+                return request.transfer.result
+            request = after(requests, request)
+    return 0
+
+
+cdef Status read_path(Request* requests, Request* leader, uint64_t* aborted) noexcept nogil:
+    cdef int descriptor = open(leader.path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK)  # or a FIFO would wait
+    if descriptor < 0:
+        return system_failure(errno)
+    cdef Status status = move_all(descriptor, requests, leader, aborted)
+    close(descriptor)
+    return status
+
+
+cdef Status write_path(Request* requests, Request* leader, bint sync, uint64_t* aborted) noexcept nogil:
+    cdef Draft draft
+    cdef Status status = open_draft(&draft, leader.path)
+    status = status or move_all(draft.descriptor, requests, leader, aborted)
+    status = status or (refused(ABORTED) if atomic_load(aborted) else publish_draft(&draft, sync))
+    discard_draft(&draft)
+    return status
+
+
+cdef void move_path(Request* requests, Request* leader, bint sync, uint64_t* aborted) noexcept nogil:
+    """Give a result to each request of the group."""
+    cdef Request* request = leader
+    cdef Status status
+    if leader.transfer.write:
+        status = write_path(requests, leader, sync, aborted)
+    else:
+        status = read_path(requests, leader, aborted)
+    while status < 0 and request != NULL:
+        request.transfer.result, request = status, after(requests, request)

@@ -1,0 +1,29 @@
+from collections.abc import Iterable, Sequence
+from typing import final
+
+from accelrt._core.resource import Handle
+from accelrt.cufile._future import Future
+
+def default_queue() -> Queue: ...
+
+@final
+class Queue(Handle):
+    def __init__(self, depth: int | None = None, engine: str = "auto") -> None: ...
+    def read(
+        self, requests: Iterable[Sequence[object]], after: object = None, priority: int = 0, direct: bool = False
+    ) -> Future[list[int]]: ...
+    def write(
+        self,
+        requests: Iterable[Sequence[object]],
+        after: object = None,
+        priority: int = 0,
+        direct: bool = False,
+        sync: bool = False,
+    ) -> Future[list[int]]: ...
+    def stats(self) -> dict[str, int]: ...
+    @property
+    def engine(self) -> str: ...
+    @property
+    def engine_reason(self) -> str: ...
+    @property
+    def depth(self) -> int: ...
