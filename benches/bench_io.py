@@ -1,12 +1,12 @@
 """Reads of a real file into host memory. Every contender's bytes are verified."""
 
-import mmap
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from buffers import page_aligned, verified, write_counting
 from harness import timed
 
 import accelrt
@@ -14,30 +14,6 @@ from accelrt import cufile
 
 BLOCK = 4096
 LARGE = 512 << 20
-
-
-def write_counting(path, nbytes):
-    """Each 8-byte word holds its own index."""
-    with open(path, "wb") as file:
-        for start in range(0, nbytes // 8, 1 << 23):
-            np.arange(start, min(start + (1 << 23), nbytes // 8), dtype="uint64").tofile(file)
-        file.flush()
-        os.fsync(file.fileno())
-    return path
-
-
-def page_aligned(nbytes):
-    array = np.frombuffer(mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE), "uint64")
-    array.fill(0)
-    return array
-
-
-def verified(contenders, buffer, expected):
-    for name, measure in contenders.items():
-        buffer.fill(0)
-        measure()
-        assert np.array_equal(buffer, expected), name
-    return contenders
 
 
 @pytest.fixture(scope="module")
@@ -104,7 +80,7 @@ def test_large_read(compare, path, file, kvikio):
         result = compare("a 512 MiB cached read", verified(contenders, buffer, np.arange(LARGE // 8)), "ms", 21)
     kvikio.defaults.set("num_threads", 1)
     result.faster("accelrt", "os.preadv", 1.3)
-    result.faster("accelrt", min((name for name in contenders if "KvikIO" in name), key=result.seconds.get), 1)
+    result.faster("accelrt", result.best(name for name in contenders if "KvikIO" in name), 1)
 
 
 def test_cold_and_direct_reads(compare, path, file):

@@ -2,6 +2,7 @@
 
 import statistics
 import time
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from timeit import Timer
 
@@ -14,8 +15,11 @@ class Comparison:
     verdicts: list[str] = field(default_factory=list)
     speedups: dict[str, float] = field(default_factory=dict)
 
-    def _judge(self, text, met):
+    def _judge(self, text: str, met: bool) -> None:
         self.verdicts.append(f"{'met   ' if met else 'MISSED'} {text}")
+
+    def best(self, names: Iterable[str]) -> str:
+        return min(names, key=self.seconds.__getitem__)
 
     def faster(self, ours, peer, aim=None):
         ratio = self.speedups[f"{ours} / {peer}"] = self.seconds[peer] / self.seconds[ours]
@@ -27,6 +31,11 @@ class Comparison:
     def within(self, ours, peer, aim):
         ratio = self.seconds[ours] / self.seconds[peer]
         self._judge(f"{ours} takes {ratio:.2f}x the time of {peer} (aim: {aim:g}x at most)", ratio <= aim)
+
+    def agrees(self, ours: str, peer: str, factor: float) -> None:
+        ratio = self.seconds[ours] / self.seconds[peer]
+        text = f"{ours} gives {ratio:.2f}x the time of {peer} (aim: within {factor:g}x, either way)"
+        self._judge(text, 1 / factor <= ratio <= factor)
 
     def within_nanoseconds(self, ours, peer, aim):
         extra = (self.seconds[ours] - self.seconds[peer]) * 1e9
@@ -45,8 +54,10 @@ def statement(code, names, number=20_000):
     return lambda: timer.timeit(number) / number
 
 
-def timed(function, operations=1, before=None):
-    def measure():
+def timed(
+    function: Callable[[], object], operations: int = 1, before: Callable[[], object] | None = None
+) -> Callable[[], float]:
+    def measure() -> float:
         if before:
             before()
         began = time.perf_counter()
