@@ -1,4 +1,8 @@
 import ctypes
+import errno
+import os
+import time
+from concurrent.futures import CancelledError
 
 import capi_calls as capi
 import numpy as np
@@ -9,6 +13,34 @@ import accelrt
 from accelrt import cuda, cudnn, cufile, neuron
 
 HOST = -1
+WRITE, DIRECT, SYNC = 1, 2, 4
+VENDOR, SYSTEM, REFUSED = 1, 2, 4
+CLOSED, ABORTED = 1, 26
+
+
+class Request(ctypes.Structure):
+    _fields_ = (
+        *(("struct_size", ctypes.c_int64), ("file", ctypes.c_void_p), ("path", ctypes.c_char_p)),
+        *(("ptr", ctypes.c_void_p), ("size", ctypes.c_int64), ("offset", ctypes.c_int64)),
+        *(("result", ctypes.c_int64), ("device", ctypes.c_int32)),
+    )
+
+
+def submit(queue, entries, flags=0, struct_size=ctypes.sizeof(Request)):  # noqa: B008
+    """Each entry is (a File or a path, address, size, offset, device). Returns the status, the batch and the requests."""
+    requests, batch = (Request * len(entries))(), ctypes.c_void_p()
+    for index, (file, *numbers, device) in enumerate(entries):
+        where = (capi.file_from(file), None) if isinstance(file, cufile.File) else (None, file and os.fsencode(file))
+        requests[index] = Request(struct_size, *where, *numbers, 0, device)
+    return (
+        capi.queue_submit(capi.queue_from(queue), requests, len(entries), flags, 0, ctypes.byref(batch)),
+        batch,
+        requests,
+    )
+
+
+def kind_and_code(status):
+    return capi.status_kind(status), capi.status_code(status)
 
 
 def test_files(path, data, backend):
@@ -37,8 +69,63 @@ def test_files(path, data, backend):
 def test_a_status_carries_the_function_and_the_code(stream, simulator):
     simulator.fail("cuStreamSynchronize", 700)
     status = capi.stream_synchronize(capi.stream_from(stream))
+    assert kind_and_code(status) == (VENDOR, 700) and kind_and_code(0) == kind_and_code(5) == (0, 0)
     with pytest.raises(accelrt.CudaError, match=r"cuStreamSynchronize failed with CUDA_ERROR_ILLEGAL_ADDRESS \(700\)"):
         capi.check(status)
+
+
+@pytest.mark.threads
+@pytest.mark.parametrize("flags", [0, DIRECT])
+def test_a_batch_across_files_and_paths(flags, path, data, tmp_path):
+    queue, file, x, host = cufile.Queue(), cufile.File(path), cuda.empty(5000, "uint8"), np.zeros(8, "uint8")
+    reads = [(file, x.ptr, 5000, 3, 0), (path, host.ctypes.data, 8, len(data) - 2, HOST)]
+    status, batch, requests = submit(queue, [*reads, (tmp_path / "gone", host.ctypes.data + 4, 1, 0, HOST)], flags)
+    file.close()
+    while not capi.batch_poll(batch):
+        time.sleep(0.001)
+    assert status == 0 and kind_and_code(capi.batch_wait(batch)) == (SYSTEM, errno.ENOENT)
+    assert [request.result for request in requests[:2]] == [5000, 2] and (host[:2] == data[-2:]).all()
+
+    writes = [(tmp_path / "new", x.ptr, 5000, 2, 0), (tmp_path / "new", host.ctypes.data, 2, 0, HOST)]
+    status, batch, requests = submit(queue, writes, WRITE | SYNC | flags)
+    assert status == capi.batch_wait(batch) == 0
+    assert (tmp_path / "new").read_bytes() == data[-2:].tobytes() + data[3:5003].tobytes()
+    assert capi.batch_wait(submit(queue, [])[1]) == 0
+
+
+@pytest.mark.threads
+def test_a_batch_can_be_aborted(path, simulator):
+    queue, file, host = cufile.Queue(depth=1), cufile.File(path, backend="cufile"), np.zeros(16, "uint8")
+    with simulator.hold("cuFileRead"):
+        first, second = (submit(queue, [(file, host.ctypes.data + at, 8, 0, HOST)]) for at in (0, 8))
+        simulator.held(1)
+        assert capi.batch_poll(first[1]) == capi.batch_abort(second[1]) == 0
+        status = capi.batch_wait(second[1])
+    assert kind_and_code(status) == (REFUSED, ABORTED) and capi.batch_wait(first[1]) == 0 and not host[8:].any()
+    with pytest.raises(CancelledError):
+        capi.check(status)
+
+
+def test_a_bad_batch_is_not_carried_out(path, tmp_path):
+    queue, host = cufile.Queue(), np.zeros(8, "uint8")
+    good = (tmp_path / "new", host.ctypes.data, 8, 0, HOST)
+    for error, arguments in [
+        (ValueError, ([good, (None, host.ctypes.data, 8, 0, HOST)], WRITE)),
+        (ValueError, ([good, (path, None, 8, 0, HOST)], WRITE)),
+        (ValueError, ([good, (path, host.ctypes.data, -1, 0, HOST)], WRITE)),
+        (ValueError, ([good, (path, host.ctypes.data, 8, 0, 99)], WRITE)),
+        (OSError, ([good, (cufile.File(path), host.ctypes.data, 8, 0, HOST)], WRITE)),
+        (ValueError, ([good], WRITE | 64)),
+        (ValueError, ([good], SYNC)),
+        (ValueError, ([good], WRITE, 0)),
+    ]:
+        status, batch, _ = submit(queue, *arguments)
+        with pytest.raises(error):
+            capi.check(status)
+        assert not batch and not (tmp_path / "new").exists()
+    handle = capi.queue_from(queue)
+    queue.close()
+    assert kind_and_code(capi.queue_submit(handle, None, 0, 0, 0, ctypes.byref(batch))) == (REFUSED, CLOSED)
 
 
 def test_a_span_holds_its_array():

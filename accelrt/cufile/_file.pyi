@@ -4,6 +4,7 @@ from typing import Literal, final
 
 from accelrt._core.resource import Handle
 from accelrt.cuda import Device
+from accelrt.cufile._future import Future
 
 @final
 class File(Handle):

@@ -96,7 +96,7 @@ cdef class Requests:
         return 0
 
     cdef const char* use_path(self, object path) except NULL:
-        """It is made absolute now, since the current folder may change. One file has one spelling, where that is sure."""
+        """It is made absolute now, since the current folder may change; and plain, so that one file has one name."""
         cdef bytes encoded
         if self.paths is None:
             self.paths = {}

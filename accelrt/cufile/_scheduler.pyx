@@ -240,7 +240,7 @@ cdef void* work(void* argument) noexcept nogil:
 
 cdef bint add_worker(Scheduler* scheduler) noexcept nogil:
     cdef Activity* now = &scheduler.now
-    cdef int limit = min(scheduler.depth, max(thread_setting(), <int>LEAST_WORKERS) if thread_setting() else DEPTH_LIMIT)
+    cdef int limit = min(scheduler.depth, max(thread_setting() or DEPTH_LIMIT, <int>LEAST_WORKERS))
     if now.workers >= limit or start_thread(&scheduler.threads[now.workers], work, scheduler, WORKER_STACK_BYTES) < 0:
         return False
     now.workers, now.available = now.workers + 1, now.available + 1

@@ -76,7 +76,9 @@ cdef struct Ring:
 cdef Status ring_open(Ring* ring, unsigned int depth) noexcept nogil
 cdef void ring_close(Ring* ring) noexcept nogil
 cdef Status ring_probe() noexcept nogil
-cdef void ring_add(Ring* ring, bint write, int descriptor, char* ptr, size_t size, uint64_t at, void* tag) noexcept nogil
+cdef void ring_add(
+    Ring* ring, bint write, int descriptor, char* ptr, size_t size, uint64_t at, void* tag
+) noexcept nogil
 cdef Status ring_submit_and_wait(Ring* ring) noexcept nogil
 cdef void* ring_take_back(Ring* ring) noexcept nogil
 cdef void* ring_next(Ring* ring, int* result) noexcept nogil

@@ -25,6 +25,9 @@ with TemporaryDirectory() as scratch:
         assert from_c.read_blocks(file, on_device, 1000) == rows.nbytes
         np.testing.assert_array_equal(on_device.numpy(), rows)
 
+        assert loops.read_if_present(cufile.default_queue(), bytes(Path(scratch, "rows.bin")), on_device) == rows.nbytes
+        assert loops.read_if_present(cufile.default_queue(), bytes(Path(scratch, "absent")), on_device) is None
+
 neff = testing.make_neff({"x": ((4,), "float32")}, {"y": ((4,), "float32")})
 simulator.register_model(neff, lambda inputs: {"y": inputs["x"] + 1})
 model = neuron.Model(neff)

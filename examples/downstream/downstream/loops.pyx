@@ -1,5 +1,6 @@
 """Loops that release the GIL once."""
 
+from libc.errno cimport ENOENT
 from libc.stdint cimport int64_t
 
 from accelrt cimport capi, raw
@@ -50,6 +51,25 @@ def multiply_file(file, blas, chunk, weights, out):
 cdef bint is_matrix(capi.span_t* span) noexcept:
     cdef bint is_float32 = span.dtype_code == 2 and span.dtype_bits == 32
     return is_float32 and span.ndim == 2 and span.nbytes != 0 and span.device != capi.HOST
+
+
+def read_if_present(queue, bytes path, page):
+    """Read a page's file through a queue. Returns the byte count, or None if there is no such file."""
+    cdef capi.queue_t handle = capi.queue_from(queue)
+    cdef capi.span_t span
+    cdef capi.batch_t batch
+    cdef int64_t status
+    capi.span_from(page, &span, True)
+    cdef capi.request_t request = capi.request_t(
+        sizeof(capi.request_t), NULL, path, span.ptr, span.nbytes, 0, 0, span.device
+    )
+    with nogil:
+        status = capi.queue_submit(handle, &request, 1, 0, 0, &batch) or capi.batch_wait(batch)
+    capi.span_release(&span)
+    if capi.status_kind(status) == capi.KIND_SYSTEM and capi.status_code(status) == ENOENT:
+        return None
+    capi.check(status)
+    return request.result
 
 
 def execute_many(call, int64_t times):
