@@ -94,14 +94,11 @@ cdef CUstream one_stream_for(Memory memory) except? NULL:
     return NULL
 
 
-cdef void end_loan(Exported* exported) noexcept with gil:
-    Py_XDECREF(exported.loan)
-
-
 cdef void drop(void* manager) noexcept nogil:
     # Consumers call this from any thread, and some of them after the interpreter has gone.
     if not Py_IsFinalizing():
-        end_loan(<Exported*>manager)
+        with gil:
+            Py_XDECREF((<Exported*>manager).loan)
     free(manager)
 
 
