@@ -1,5 +1,7 @@
 """How the cost of one step or request changes when there are many more of them."""
 
+from timeit import Timer
+
 import numpy as np
 import pytest
 from harness import statement, timed
@@ -26,7 +28,7 @@ def test_a_plans_first_run(compare, file):
                 for row in range(steps // 2):
                     plan.read(file, host[row])
                     plan.copy(device[row], host[row], stream)
-                return timed(plan.run, steps)()
+                return Timer(plan.run).timeit(1) / steps  # which keeps the collector out of it
 
         return measure
 
@@ -41,17 +43,16 @@ def test_requests_beside_arrays_that_a_stream_holds(compare, file):
     def read_beside(count):
         pool = cuda.empty((count, 2, 16), "uint8")
         held, free = ([cuda.view(Foreign(pool[row][side])) for row in range(count)] for side in range(2))
-        requests = [(page, 0) for page in free]
 
         def hold():
             stream.synchronize()
             for page in held:
                 page.fill_async(0, stream)
 
-        return timed(lambda: file.read_many(requests), count, before=hold)
+        return timed(lambda: [file.read(page) for page in free], count, before=hold)
 
     contenders = {"1,000 of each": read_beside(1_000), "10,000 of each": read_beside(10_000)}
-    result = compare("[null] one request of read_many, while a stream holds other views", contenders, "us", 5)
+    result = compare("[null] a read into one view, while a stream holds other views", contenders, "us", 5)
     result.within("10,000 of each", "1,000 of each", 2)
 
 
