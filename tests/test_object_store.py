@@ -2,11 +2,12 @@
 
 import errno
 
+import numpy as np
 import pytest
 from object_store import object_store  # noqa: F401
 
 import accelrt
-from accelrt import cufile
+from accelrt import cuda, cufile
 
 
 @pytest.fixture
@@ -59,3 +60,47 @@ def test_failures_name_the_file(target):
             attempt()
         assert caught.value.filename == str(path) and caught.value.errno in (errno.EIO, errno.EOPNOTSUPP)
     assert file.closed
+
+
+def in_one_write(path, source):
+    with cufile.File(path, "w") as file:
+        file.write(source)
+
+
+def as_a_batch(path, source):
+    with cufile.File(path, "w") as file:
+        file.write_many(pieces_of(source))
+
+
+def as_futures(path, source):
+    with cufile.File(path, "w") as file:
+        for future in [file.submit_write(*piece) for piece in pieces_of(source)]:
+            future.result()
+
+
+def by_a_plan(path, source):
+    with cufile.File(path, "w") as file, accelrt.Plan() as plan:
+        plan.write(file, source, stride=source.nbytes // 2, buf_stride=source.nbytes // 2)
+        plan.run(2)
+
+
+def by_path(path, source):
+    with cufile.Queue() as queue:
+        queue.write([(path, *piece) for piece in pieces_of(source)]).result()
+
+
+def pieces_of(source):
+    """Small ones, and then a large one."""
+    starts = range(0, 40_001, 1000)
+    return [(source[start:end], start) for start, end in zip(starts, [*starts[1:], None], strict=True)]
+
+
+@pytest.mark.parametrize("write", [in_one_write, as_a_batch, as_futures, by_a_plan, by_path])
+@pytest.mark.parametrize("place", [np.array, cuda.to_device])
+def test_writes_arrive_in_order(target, random, write, place):
+    data = random.integers(256, size=(10 << 20) + 6, dtype="uint8")
+    write(target, place(data))
+    back = place(np.zeros_like(data))
+    with cufile.File(target) as file:
+        assert file.read(back) == len(data)
+    assert target.read_bytes() == data.tobytes() == (back if place is np.array else back.numpy()).tobytes()

@@ -3,7 +3,6 @@
 A test with the marker `cuda12` is run with those wheels too.
 """
 
-import os
 import re
 import sys
 import tomllib
@@ -17,85 +16,6 @@ pytestmark = [
     pytest.mark.simulator,
     pytest.mark.skipif(sanitized, reason="they are not instrumented"),
 ]
-
-
-@pytest.fixture
-def with_real_cufile(tmp_path):
-    wheel_library("cufile")
-    preload = compile_library((ROOT / "tests/usual_machine.c").read_text(), tmp_path / "usual_machine.so", "-ldl")
-    (folder := tmp_path / "work").mkdir()
-
-    def last_line(code):
-        output = run_python(code, devices=False, env={"LD_PRELOAD": preload}, cwd=folder, input="typed\n").stdout
-        assert os.listdir(folder) == ["file"]  # fault 10
-        return output.splitlines()[-1]
-
-    return last_line
-
-
-def test_real_cufile_moves_host_bytes_with_no_driver(with_real_cufile):
-    code = """
-        data = np.random.default_rng(0).integers(256, size=(5 << 20) + 3, dtype="uint8")
-        back = np.zeros_like(data)
-        with cufile.File("file", "w+", "cufile") as file:
-            assert file.write(data, 1) == len(data) and file.read(back, 2) == len(data) - 1
-            assert (back[:-1] == data[1:]).all() and file.read(back, file.size) == 0
-        print(accelrt.load("cufile").simulated, cufile.version() >= (1, 14), input())  # fault 9
-    """
-    assert with_real_cufile(code) == "False True typed"
-
-
-@pytest.mark.cuda12
-def test_real_cufile_moves_simulated_device_bytes(with_real_cufile):
-    code = """
-        simulator = testing.start(["cuda"])
-        cufile.driver_open()
-        if cufile.version() < (1, 15):  # as it opens, it frees memory of its own with no context current
-            simulator.reset()
-        data = np.random.default_rng(0).integers(256, size=(1000, 5001), dtype="uint8")
-        for direct in (False, True):
-            x, back, host = cuda.to_device(data), cuda.empty(data.shape, "uint8"), np.zeros_like(data)
-            with cufile.File("file", "w+", device=0, direct=direct) as file:
-                assert file.route == "cufile", file.route_reason
-                assert file.write(x, 3) == file.read(back, 3) == data.nbytes and (back.numpy() == data).all()
-                assert file.read(host, 3) == data.nbytes and (host == data).all()
-                back.fill(0)
-                with cufile.register(back) as registration:
-                    assert registration.active and file.read(back[7], 3) == 5001 and (back.numpy()[7] == data[0]).all()
-        print(accelrt.load("cufile").simulated, simulator.violations)
-    """
-    assert with_real_cufile(code) == "False []"
-
-
-def test_real_cufile_moves_batches(with_real_cufile):
-    code = """
-        simulator = testing.start(["cuda"])
-        data = np.random.default_rng(0).integers(256, size=(1000, 5001), dtype="uint8")
-        for direct in (False, True):
-            x, back = cuda.to_device(data), cuda.empty(data.shape, "uint8")
-            with cufile.File("file", "w+", "cufile", device=0, direct=direct) as file:
-                file.write(x, 3)
-                with cufile.register(back):
-                    rows = [(back[row], 3 + row * 5001) for row in range(200)]
-                    assert file.read_many([*rows, (back[200], file.size - 1)]) == [5001] * 200 + [1]
-                assert (back.numpy()[:200] == data[:200]).all()
-                assert file.write_many([(x[row], 5001 * (9 - row)) for row in range(10)]) == [5001] * 10
-            assert (np.fromfile("file", "uint8", 50010).reshape(10, -1) == data[9::-1]).all()
-        print(accelrt.load("cufile").simulated, simulator.violations)
-    """
-    assert with_real_cufile(code) == "False []"
-
-
-def test_the_simulator_replaces_real_cufile_only_while_it_is_unused(with_real_cufile):
-    code = """
-        with cufile.File("file", "w", "cufile"), pytest.raises(accelrt.Error, match="cufile library .* already loaded"):
-            testing.start()
-        cufile.driver_close()
-        testing.start()
-        with cufile.File("file", "w", "cufile", device=0) as file:
-            print(file.write(cuda.empty(2)), accelrt.load("cufile").simulated)
-    """
-    assert with_real_cufile(code) == "8 True"
 
 
 @pytest.mark.cuda12

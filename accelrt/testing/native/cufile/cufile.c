@@ -9,7 +9,7 @@
 
 SIM_STAND_IN;
 
-enum { BATCH_LIMIT = 128, CHUNK_BYTES = 1 << 20 };
+enum { BATCH_LIMIT = 128, CHUNK_BYTES = 1 << 20, BLOCK_BYTES = 4096 };
 
 typedef struct {
     int descriptor;
@@ -126,13 +126,36 @@ static sim_access access_of(const transfer *job) {
     return sim_span(job->write ? SIM_READS : SIM_WRITES, (const char *)job->base + job->skipped, size);
 }
 
+static int reopen(int descriptor, int flags) {
+    char path[32];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", descriptor);
+    return open(path, flags | O_CLOEXEC);
+}
+
+/* The real one may read, change and write a block that it has only a part of, with no lock. */
+static ssize_t write_whole_blocks(int descriptor, const char *bytes, size_t size, off_t offset) {
+    ssize_t head = offset % BLOCK_BYTES, tail = -(offset + size) % BLOCK_BYTES;
+    int reader = head || tail ? reopen(descriptor, O_RDONLY) : -1;
+    if (reader < 0) return pwrite(descriptor, bytes, size, offset);
+    char *blocks = calloc(1, head + size + tail);
+    bool failed = pread(reader, blocks, head, offset - head) < 0;
+    tail = pread(reader, blocks + head + size, tail, offset + size);
+    close(reader);
+    memcpy(blocks + head, bytes, size);
+    usleep(50); /* so that a writer of the same block gets in between */
+    ssize_t count = failed || tail < 0 ? -1 : pwrite(descriptor, blocks, head + size + tail, offset - head);
+    free(blocks);
+    if (count < 0) return count;
+    return count <= head ? 0 : (size_t)(count - head) < size ? count - head : (ssize_t)size;
+}
+
 /* Memory changes only under the lock, or a kernel that runs meanwhile would seem to have changed it. */
 static ssize_t move_chunk(int descriptor, char *address, size_t size, off_t offset, bool write, bool unlock) {
     char *chunk = malloc(size), *bytes = sim_any_bytes(address, size);
     if (bytes && write) memcpy(chunk, bytes, size);
     if (unlock) sim_unlock();
     ssize_t count = !bytes  ? -1
-                    : write ? pwrite(descriptor, chunk, size, offset)
+                    : write ? write_whole_blocks(descriptor, chunk, size, offset)
                             : pread(descriptor, chunk, size, offset);
     int error = bytes ? errno : EFAULT;
     if (unlock) sim_lock();
@@ -142,11 +165,10 @@ static ssize_t move_chunk(int descriptor, char *address, size_t size, off_t offs
 }
 
 static ssize_t move(int descriptor, const transfer *job, size_t size, bool unlock) {
-    char path[32], *address = (char *)job->base + job->skipped;
+    char *address = (char *)job->base + job->skipped;
     /* The real one takes any alignment on an O_DIRECT descriptor. */
     int flags = fcntl(descriptor, F_GETFL), plain = descriptor;
-    snprintf(path, sizeof path, "/proc/self/fd/%d", descriptor);
-    if (flags & O_DIRECT) plain = open(path, (flags & O_ACCMODE) | O_CLOEXEC);
+    if (flags & O_DIRECT) plain = reopen(descriptor, flags & O_ACCMODE);
     size_t done = 0;
     ssize_t count;
     do {
