@@ -146,7 +146,8 @@ static ssize_t write_whole_blocks(int descriptor, const char *bytes, size_t size
     ssize_t count = failed || tail < 0 ? -1 : pwrite(descriptor, blocks, head + size + tail, offset - head);
     free(blocks);
     if (count < 0) return count;
-    return count <= head ? 0 : (size_t)(count - head) < size ? count - head : (ssize_t)size;
+    if (count <= head) return pwrite(descriptor, bytes, size, offset); /* which says why there is no room */
+    return (size_t)(count - head) < size ? count - head : (ssize_t)size;
 }
 
 /* Memory changes only under the lock, or a kernel that runs meanwhile would seem to have changed it. */
