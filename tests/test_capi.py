@@ -27,7 +27,7 @@ class Request(ctypes.Structure):
 
 
 def submit(queue, entries, flags=0, struct_size=ctypes.sizeof(Request)):  # noqa: B008
-    """Each entry is (a File or a path, address, size, offset, device). Returns the status, the batch and the requests."""
+    """An entry is (a File or a path, address, size, offset, device). Returns the status, batch and requests."""
     requests, batch = (Request * len(entries))(), ctypes.c_void_p()
     for index, (file, *numbers, device) in enumerate(entries):
         where = (capi.file_from(file), None) if isinstance(file, cufile.File) else (None, file and os.fsencode(file))
