@@ -3,6 +3,8 @@ import os
 import pty
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -104,6 +106,54 @@ def test_bench_io_covers_each_case_and_tidies_up(tmp_path, capsys, simulator):
         assert row["bytes_per_second"] > 0 and 0 < row["latency_us"]["p50"] <= row["latency_us"]["p99"]
 
 
+def bench_io(capsys, *arguments):
+    assert main(["bench", "io", *map(str, arguments), "--json"]) == 0
+    return json.loads(capsys.readouterr().out)
+
+
+def test_bench_io_keeps_a_queue_full_on_each_route(tmp_path, capsys, simulator, engine):
+    report = bench_io(
+        capsys, tmp_path, *QUICK, "--blocks=64K", "--threads=2", "--depth=1,4", "--write", "--engine", engine
+    )
+    assert report["engine"]["name"] == engine and report["engine"]["reason"] and len(report["results"]) == 4 * 2 * 2
+    for row in report["results"]:
+        assert row["engine"] == {1: "blocking", 4: engine}[row["depth"]] and row["latency_samples"] >= 2
+        assert row["cache"] == ("direct" if row["route"] == "host-direct" else "cached")
+        assert row["requests_per_second"] == pytest.approx(row["bytes_per_second"] / row["block"], abs=1)
+
+
+@pytest.mark.parametrize("cache", ["direct", "uncached"])
+def test_bench_io_meets_the_disk_in_every_pass(tmp_path, capsys, cache):
+    if "tmpfs" in run(["stat", "--file-system", "--format=%T", tmp_path]).stdout:
+        pytest.skip("needs a temporary folder on a disk")
+    options = ["--size=256K", "--blocks=64K", "--threads=1", "--depth=1,8", "--seconds=0.05", "--routes=host"]
+    report = bench_io(capsys, tmp_path, *options, f"--{cache}")
+    assert report["warnings"] == [] and [row["cache"] for row in report["results"]] == [cache] * 2
+    assert min(row["storage_ratio"] for row in report["results"]) >= 0.99
+
+
+@pytest.mark.parametrize("extend", [os.ftruncate, lambda file, size: os.posix_fallocate(file, 0, size)])
+def test_bench_io_warns_of_space_that_was_never_written(tmp_path, capsys, extend):
+    with open(tmp_path / "hollow", "wb") as file:
+        extend(file.fileno(), 1 << 20)
+    arguments = [file.name, *QUICK, "--routes=host-direct"]
+    warnings = bench_io(capsys, *arguments)["warnings"]
+    assert "sparse" in warnings[0] and "direct reads by the host-direct route may not have met the disk" in warnings[-1]
+    assert main(["bench", "io", *arguments]) == 0
+    assert capsys.readouterr().out.splitlines()[-len(warnings) :] == [f"warning: {each}" for each in warnings]
+
+
+@pytest.mark.skipif(not Path("/dev/shm").is_mount(), reason="needs a tmpfs")
+def test_bench_io_warns_of_a_file_in_memory(capsys):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        first, second = bench_io(capsys, folder, *QUICK, "--routes=host", "--uncached")["warnings"]
+    assert "on tmpfs" in first and second.startswith("uncached reads")
+
+
+def test_bench_io_refuses_an_engine_that_it_would_not_use(tmp_path, capsys):
+    assert main(["bench", "io", str(tmp_path), "--engine=threads"]) == 1 and "--depth" in capsys.readouterr().err
+
+
 def test_bench_io_never_overwrites(path, data, tmp_path, capsys):
     (tmp_path / "old.png").write_text("mine")
     assert main(["bench", "io", str(path), *QUICK, "--routes", "host"]) == 0
@@ -147,7 +197,15 @@ def test_bench_calls_uses_the_simulator_only_when_asked():
 
 
 @pytest.mark.parametrize(
-    "arguments", [[], ["bench"], ["bench", "io", ".", "--blocks", "0"], ["doctor", "--timeout", "nan"]]
+    "arguments",
+    [
+        [],
+        ["bench"],
+        ["bench", "io", ".", "--blocks", "0"],
+        ["doctor", "--timeout", "nan"],
+        ["bench", "io", ".", "--depth", "0"],
+        ["bench", "io", ".", "--direct", "--uncached"],
+    ],
 )
 def test_bad_usage_exits_2(arguments):
     with pytest.raises(SystemExit, match="2"):

@@ -25,7 +25,7 @@ def draw(report: dict[str, Any], path: Path) -> None:
 
     lines: dict[str, dict[int, float]] = {}
     for row in report["results"]:
-        label = f"{row['route']} {row['operation']}, threads: {row['threads']}"
+        label = f"{row['route']} {row['operation']}, {row['cache']}, threads: {row['threads']}, depth: {row['depth']}"
         lines.setdefault(label, {})[row["block"]] = row["bytes_per_second"] / 2**20
     figure = Figure((9, 5), layout="constrained")
     axes = figure.subplots()

@@ -1,60 +1,100 @@
 """One measurement of `accelrt bench io`."""
 
-import mmap
+import os
+import resource
 import time
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack
 from itertools import cycle
 from pathlib import Path
 from threading import Event
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from accelrt import cuda, cufile
+from accelrt import cufile
+from accelrt.cli._io_jobs import BlockingJob, QueuedJob
+
+Job = BlockingJob | QueuedJob
+_MOST_OFFSETS = 1 << 20
 
 
-def open_route(path: Path, route: str, operation: str, device: int) -> cufile.File:
-    mode = "r" if operation == "read" else "r+"
-    if route.startswith("host"):
-        return cufile.File(path, mode, "posix", direct=route == "host-direct")
-    return cufile.File(path, mode, route.removeprefix("device-"), device)
+class Case(NamedTuple):
+    route: str
+    cache: str
+    operation: str
+    block: int
+    threads: int
+    depth: int
+
+    @property
+    def on_device(self) -> bool:
+        return self.route.startswith("device")
 
 
-def measure(
-    file: cufile.File, route: str, operation: str, block: int, threads: int, seconds: float, device: int
-) -> dict[str, Any]:
-    transfer, block_count, stop = getattr(file, operation), file.size // block, Event()
+def open_route(path: Path, case: Case, device: int) -> cufile.File:
+    mode, direct = "r" if case.operation == "read" else "r+", case.cache == "direct"
+    if case.on_device:
+        return cufile.File(path, mode, case.route.removeprefix("device-"), device, direct=direct)
+    return cufile.File(path, mode, "posix", direct=direct)
 
-    def prepare(seed: int) -> tuple[Any, list[int]]:
-        random = np.random.default_rng(seed)
-        buffer: Any = np.frombuffer(mmap.mmap(-1, block), "uint8")  # aligned to a page
-        buffer[:] = random.integers(256, size=block, dtype="uint8")
-        if route.startswith("device"):
-            buffer = cuda.to_device(buffer, device)
-        transfer(buffer, 0)  # the first one allocates staging buffers and starts threads
-        return buffer, (random.integers(block_count, size=1 << 16) * block).tolist()
 
-    def drive(buffer: Any, offsets: list[int]) -> list[int]:
-        latencies = []
-        for offset in cycle(offsets):
-            began = time.perf_counter_ns()
-            transfer(buffer, offset)
-            latencies.append(time.perf_counter_ns() - began)
-            if stop.is_set():
-                break
-        return latencies
+def _offsets(size: int, case: Case) -> list[list[int]]:
+    """Each thread's share of the blocks, in a random order. They repeat only if there are more threads than blocks."""
+    blocks = size // case.block
+    chosen = np.random.default_rng(0).choice(blocks, min(blocks, _MOST_OFFSETS), replace=False) * case.block
+    chosen = np.resize(chosen, max(len(chosen), case.threads))
+    return [share.tolist() for share in np.array_split(chosen, case.threads)]
 
-    workloads = [prepare(seed) for seed in range(threads)]
-    with ThreadPoolExecutor(threads) as pool:
-        began = time.perf_counter()
+
+def _evict(file: cufile.File) -> None:
+    os.fdatasync(file.fileno())  # dirty pages would stay
+    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)  # or reading ahead would cache the other blocks
+
+
+def _storage_bytes(operation: str) -> int:
+    usage = resource.getrusage(resource.RUSAGE_SELF)
+    return 512 * (usage.ru_inblock if operation == "read" else usage.ru_oublock)
+
+
+def _run_pass(jobs: Sequence[Job], offsets: Sequence[Iterator[int]], seconds: float) -> int:
+    """Until the time or the offsets run out. Returns the number of requests."""
+    stop = Event()
+    with ThreadPoolExecutor(len(jobs)) as pool:
         try:
-            futures = [pool.submit(drive, *workload) for workload in workloads]
-            time.sleep(seconds)
+            futures = [pool.submit(job.run, share, stop) for job, share in zip(jobs, offsets, strict=True)]
+            wait(futures, seconds)
         finally:
             stop.set()
-    if operation == "write":
-        file.sync()
-    elapsed = time.perf_counter() - began
-    latencies = np.concatenate([future.result() for future in futures])
-    percentiles = {f"p{rank}": round(float(np.percentile(latencies, rank)) / 1000, 2) for rank in (50, 90, 99)}
-    return {"bytes_per_second": round(len(latencies) * block / elapsed), "latency_us": percentiles}
+    return sum(future.result() for future in futures)
+
+
+def measure(file: cufile.File, case: Case, engine: str, seconds: float, device: int) -> dict[str, Any]:
+    shares, uncached = _offsets(file.size, case), case.cache == "uncached"
+    work = file, case.operation, case.block, device if case.on_device else None
+    with ExitStack() as stack:
+        queues = [stack.enter_context(cufile.Queue(case.depth, engine)) for _ in shares if case.depth > 1]
+        jobs: Sequence[Job] = [QueuedJob(*work, queue) for queue in queues] or [BlockingJob(*work) for _ in shares]
+        requests, elapsed, stored_before = 0, 0.0, _storage_bytes(case.operation)
+        while elapsed < seconds:
+            if uncached:
+                _evict(file)
+            offsets = [iter(share) if uncached else cycle(share) for share in shares]
+            began = time.perf_counter()
+            requests += _run_pass(jobs, offsets, seconds - elapsed)
+            if case.operation == "write":
+                file.sync()
+            elapsed += time.perf_counter() - began
+        stored = _storage_bytes(case.operation) - stored_before
+        engine_used = queues[0].engine if queues else "blocking"
+    latencies = np.concatenate([job.latencies for job in jobs])
+    return {
+        "engine": engine_used,
+        "bytes_per_second": round(requests * case.block / elapsed),
+        "requests_per_second": round(requests / elapsed),
+        "latency_us": {f"p{rank}": round(float(np.percentile(latencies, rank)) / 1000, 2) for rank in (50, 90, 99)},
+        "latency_samples": len(latencies),
+        "storage_ratio": round(stored / (requests * case.block), 3),
+    }
