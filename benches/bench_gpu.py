@@ -4,6 +4,7 @@ With --simulator, accelrt alone does a little of the same work, since the peers'
 """
 
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,6 +14,7 @@ import kernel_graph
 import numpy as np
 import pytest
 import resnet18
+from buffers import counting_at, write_counting
 from harness import timed
 from support import save_file
 
@@ -222,3 +224,54 @@ def test_file_to_device_beside_kvikio(compare: Any, stream: cuda.Stream, checkpo
         title = f"{ours.nbytes >> 20} MiB from a cached file to the device; accelrt takes the {file.route} route"
         race_once(compare, title, steps, stream).faster("accelrt", "KvikIO")
     assert np.array_equal(ours.numpy(), theirs.numpy())
+
+
+@pytest.mark.parametrize("page_kib", [64, 1024])
+@pytest.mark.parametrize("direction", ["to", "from"])
+def test_pages(compare: Any, stream: cuda.Stream, tmp_path: Path, direction: str, page_kib: int) -> None:
+    """Each contender has a pool and a cached file of its own. The bare copy moves as many bytes, in one piece."""
+    size, reading = page_kib << 10, direction == "to"
+    count = 4 if SIMULATED else (256 << 20) // size
+    offsets = (np.random.default_rng(0).permutation(count) * size).tolist()
+    stored = counting_at(offsets, size)
+    expected = stored if reading else ~stored
+    pools, paths = {}, {}
+
+    def pages_of(name: str) -> list[tuple[cuda.Array, int]]:
+        paths[name] = write_counting(tmp_path / name, count * size)
+        pools[name] = cuda.to_device(~stored)
+        return [(pools[name][index], offset) for index, offset in enumerate(offsets)]
+
+    pinned, spare = cuda.empty_pinned(count * size, "uint8"), cuda.empty(count * size, "uint8")
+    with ExitStack() as stack:
+        queue, pages = stack.enter_context(cufile.Queue()), pages_of("accelrt")
+        file = stack.enter_context(cufile.File(paths["accelrt"], "r+", device=0))
+        requests, submit = [(file, *page) for page in pages], queue.read if reading else queue.write
+        steps: dict[str, Step] = {
+            "accelrt": lambda: submit(requests).result(),
+            "a bare pinned copy": lambda: cuda.copy(spare, pinned) if reading else cuda.copy(pinned, spare),
+        }
+        if kvikio := peer("kvikio"):
+            their_pages, defaults = pages_of("KvikIO"), import_module("kvikio.defaults")
+            handle = stack.enter_context(kvikio.CuFile(paths["KvikIO"], "r+"))
+            stack.callback(defaults.set, "num_threads", defaults.get("num_threads"))
+            start = handle.pread if reading else handle.pwrite
+
+            def with_kvikio() -> None:
+                for future in [start(page, file_offset=offset) for page, offset in their_pages]:
+                    future.get()
+
+            def seconds_with(threads: int) -> float:
+                defaults.set("num_threads", threads)
+                return float(min(timed(with_kvikio)() for _ in range(3)))
+
+            defaults.set("num_threads", min((1, 4, 8, 16), key=seconds_with))
+            steps["KvikIO at its best thread count"] = with_kvikio
+        title = f"{count} scattered pages {direction} the device, of {page_kib} KiB, by the {file.route} route"
+        result = race_once(compare, title, steps, stream)
+    for name, pool in pools.items():
+        in_file = np.fromfile(paths[name], "uint64").reshape(count, -1)[np.array(offsets) // size]
+        assert np.array_equal(pool.numpy(), expected) and np.array_equal(in_file, expected), name
+        paths[name].unlink()
+    for name in [] if SIMULATED else list(steps)[1:]:
+        result.faster("accelrt", name, 1 if "KvikIO" in name else None)

@@ -58,8 +58,17 @@ def overlap(folder, simulator, monkeypatch):
 
 
 def cache(folder, simulator, monkeypatch):
-    monkeypatch.setattr(kv_cache, "BLOCK", (2, 2))
-    return lambda: kv_cache.run(folder)
+    async def offload_and_reload():
+        pool, model = filled((2, 2, 4), 0), cuda.Stream()
+        with cufile.Queue(2) as queue:
+            store = kv_cache.BlockStore(queue, folder, pool)
+            for layer in range(2):
+                pool[layer][0].fill_async(1, model)
+            await store.offload({"block": 0}, after=model.record())
+            assert not await store.reload({"block": 1}, after=model.record())
+        assert (pool.numpy() == 1).all()
+
+    return lambda: asyncio.run(offload_and_reload())
 
 
 def server(folder, simulator, monkeypatch):

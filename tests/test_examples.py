@@ -1,23 +1,26 @@
+import asyncio
 import re
 import sys
 from contextlib import nullcontext
 from types import SimpleNamespace
 
+import kv_cache
 import numpy as np
 import pytest
 import resnet18
 import support
+from queues import busy_device
 from support import ROOT, Method, run, save_file
 
 import accelrt
-from accelrt import cuda, safetensors
+from accelrt import cuda, cufile, safetensors
 
 
 def example(name, *arguments, **options):
     return run([sys.executable, ROOT / "examples" / f"{name}.py", *arguments], timeout=600, **options)
 
 
-@pytest.mark.parametrize("name", ["overlap_reads", "kv_cache", "asyncio_server", "neuron_double_buffer"])
+@pytest.mark.parametrize("name", ["overlap_reads", "asyncio_server", "neuron_double_buffer"])
 def test_those_that_check_themselves(name):
     first, last = example(name).stdout.splitlines()
     assert re.search("Running on|SIMULATOR", first) and re.search("match NumPy|intact", last)
@@ -68,6 +71,29 @@ def test_kernel_graph():
     if not accelrt.is_available("nvrtc"):
         pytest.skip("needs NVRTC")
     assert "match NumPy" in example("kernel_graph").stdout
+
+
+def test_kv_cache(torch):
+    assert "8 blocks came back intact" in example("kv_cache").stdout
+
+
+def test_the_block_store_reports_what_is_missing_or_cut_short(tmp_path, random):
+    contents = random.integers(256, size=(3, 6, 100), dtype="uint8")
+    store = kv_cache.BlockStore(cufile.default_queue(), tmp_path, pool := cuda.to_device(contents))
+    asyncio.run(store.offload({"whole": 0, "cut": 1}, after=None))
+    (tmp_path / "cut").write_bytes(bytes(299))
+    assert asyncio.run(store.reload({"whole": 3, "cut": 4}, after=None)) == {"cut"}
+    assert asyncio.run(store.reload({"absent": 4, "whole": 5}, after=None)) == {"absent"}
+    assert (pool.numpy()[:, [3, 5]] == contents[:, [0, 0]]).all()
+
+
+def test_the_block_store_stores_nothing_after_a_timeout(tmp_path, simulator, stream):
+    pool = cuda.empty((2, 2, 4))
+    with cufile.Queue() as queue, busy_device(simulator), pytest.raises(TimeoutError):
+        pool.fill_async(1, stream)
+        offload = kv_cache.BlockStore(queue, tmp_path, pool).offload({"late": 1}, after=stream.record())
+        asyncio.run(asyncio.wait_for(offload, 0.01))
+    assert not list(tmp_path.iterdir())
 
 
 def test_torch_stream(torch):

@@ -19,7 +19,13 @@ from tools.hardware.suite import run_suite
 from tools.hardware.workspace import Ending, Workspace
 
 _DEMOS = {"nearest_words": [], "nearest_words_torch": ["--torch"]}
-_NEEDS = {"cupy_arrays": "cupy", "nearest_words_torch": "torch", "resnet18": "matplotlib", "torch_stream": "torch"}
+_NEEDS = {
+    "cupy_arrays": "cupy",
+    "kv_cache": "torch",
+    "nearest_words_torch": "torch",
+    "resnet18": "matplotlib",
+    "torch_stream": "torch",
+}
 _PACKAGES = re.compile("numpy|torch|safetensors|cupy.*|cuda-bindings|nvidia-(cublas|cudnn|cufile|cuda-nvrtc).*")
 # accelrt is not yet built, and a machine with no GPU should not have to wait for that.
 _COUNT_GPUS = """
