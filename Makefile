@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 RUN = $(VENV)/bin/python
 
-.PHONY: demo demo-torch test test-vendor test-torch test-cuda12 bench hardware hardware-pack soak lint build clean
+.PHONY: demo demo-torch test test-thread-engine test-vendor test-torch test-cuda12 bench hardware hardware-pack soak lint build clean
 .PRECIOUS: $(VENV)/has-% $(VENV)-%/ready
 
 demo: build $(VENV)/has-demo
@@ -15,12 +15,17 @@ demo-torch: build $(VENV)-torch/ready
 test: build $(VENV)/has-test $(VENV)/has-reference
 	$(RUN) -m pytest -m "not vendor and not cuda12" $(ARGS)
 
+# `make test` takes io_uring where it works. This runs the tests that do file I/O on the other engine.
+test-thread-engine: build $(VENV)/has-test $(VENV)/has-reference
+	bash .ci/thread-engine "not vendor and not cuda12 and not torch" $(RUN) -m pytest $(ARGS)
+
 test-vendor: build $(VENV)/has-test $(VENV)/has-vendor
 	$(RUN) -m pytest -m vendor $(ARGS)
 
 test-torch test-cuda12: test-%: build $(VENV)-%/ready
 	$(VENV)-$*/bin/python -m pytest -m $* $(ARGS)
 
+# The comparisons with fio are skipped where it is not installed.
 bench: build $(VENV)/has-bench
 	$(RUN) -m pytest benches $(ARGS)
 

@@ -8,6 +8,7 @@ import pytest
 import support
 from driver import driver  # noqa: F401
 from hypothesis import HealthCheck, settings
+from queues import engine, queue  # noqa: F401
 
 import accelrt
 from accelrt import cublas, cuda, cufile, neuron, testing
@@ -42,6 +43,8 @@ def pytest_configure(config):
 def pytest_itemcollected(item):
     if "torch" in item.fixturenames and not item.get_closest_marker("vendor"):
         item.add_marker("torch")
+    if "engine" in item.fixturenames:
+        item.add_marker("both_engines")
 
 
 def pytest_runtest_setup(item):
