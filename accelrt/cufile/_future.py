@@ -32,7 +32,16 @@ class Future(concurrent.futures.Future[_T]):
     def __getattr__(self, name: str) -> object:
         if name not in _MADE_ON_NEED:
             raise AttributeError(f"'Future' object has no attribute {name!r}")
+        if name == "_waiters" and self._state == PENDING and _threads_are_greenlets():
+            sys.modules["gevent"].spawn(self._keep_hub_running)
         return self.__dict__.setdefault(name, _MADE_ON_NEED[name]())
+
+    def _keep_hub_running(self) -> None:
+        """gevent knows nothing of native threads, so it would take concurrent.futures.wait() for a deadlock."""
+        while not self.done():
+            time.sleep(1e-3)
+        with self._condition:  # which the thread that completes it holds until it has told the waiters
+            pass
 
     def _wait(self, timeout: float | None) -> float | None:
         """Wait natively, and then complete it on this thread. Returns the time that is left."""
