@@ -25,6 +25,7 @@ def run(job: str, path: Path, operation: str, block: int, *, direct: bool = True
     command = ["fio", "--name=peer", f"--filename={path.name}", f"--rw=rand{operation}", f"--bs={block}", *JOBS[job]]
     command += [f"--direct={direct:d}", f"--invalidate={not direct:d}", "--randrepeat=0"]
     command += ["--time_based", f"--runtime={MILLISECONDS}ms", "--group_reporting", "--output-format=json"]
+    command += ["--ramp_time=100ms"]  # in which it first touches its buffers, as the other contenders have already
     output = subprocess.run(command, cwd=path.parent, capture_output=True, text=True, check=True).stdout
     figures: dict[str, Any] = json.loads(output[output.index("{") :])["jobs"][0][operation]
     return figures
