@@ -103,7 +103,8 @@ def test_direct_writes(compare: Any, folder: Path) -> None:
         peers = asynchronous_fio(path, "write", block)
         ours = {"accelrt": timed(lambda: file.write_many(requests), count)}  # last, so that its bytes stay
         result = compare("random direct writes of 64KiB", peers | ours, "us", 5)
-        assert all(os.pread(file.fileno(), block, offset) == row.tobytes() for row, offset in requests)
+    with open(path, "rb") as written:
+        assert all(os.pread(written.fileno(), block, offset) == row.tobytes() for row, offset in requests)
     result.faster("accelrt", result.best(peers), 0.85)
 
 
