@@ -113,9 +113,9 @@ def bench_io(capsys, *arguments):
 
 def test_bench_io_keeps_a_queue_full_on_each_route(tmp_path, capsys, simulator, engine):
     report = bench_io(
-        capsys, tmp_path, *QUICK, "--blocks=64K", "--threads=2", "--depth=1,4", "--write", "--engine", engine
+        capsys, tmp_path, *QUICK, "--blocks=4K,128K", "--threads=2", "--depth=1,4", "--write", "--engine", engine
     )
-    assert report["engine"]["name"] == engine and report["engine"]["reason"] and len(report["results"]) == 4 * 2 * 2
+    assert report["engine"]["name"] == engine and report["engine"]["reason"] and len(report["results"]) == 4 * 2 * 2 * 2
     for row in report["results"]:
         assert row["engine"] == {1: "blocking", 4: engine}[row["depth"]] and row["latency_samples"] >= 2
         assert row["cache"] == ("direct" if row["route"] == "host-direct" else "cached")
@@ -126,9 +126,9 @@ def test_bench_io_keeps_a_queue_full_on_each_route(tmp_path, capsys, simulator, 
 def test_bench_io_meets_the_disk_in_every_pass(tmp_path, capsys, cache):
     if "tmpfs" in run(["stat", "--file-system", "--format=%T", tmp_path]).stdout:
         pytest.skip("needs a temporary folder on a disk")
-    options = ["--size=256K", "--blocks=64K", "--threads=1", "--depth=1,8", "--seconds=0.05", "--routes=host"]
+    options = ["--size=512K", "--blocks=64K,128K", "--threads=1", "--depth=1,8", "--seconds=0.05", "--routes=host"]
     report = bench_io(capsys, tmp_path, *options, f"--{cache}")
-    assert report["warnings"] == [] and [row["cache"] for row in report["results"]] == [cache] * 2
+    assert report["warnings"] == [] and [row["cache"] for row in report["results"]] == [cache] * 4
     assert min(row["storage_ratio"] for row in report["results"]) >= 0.99
 
 

@@ -5,7 +5,9 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future
+from functools import partial
 from itertools import islice
+from queue import SimpleQueue
 from threading import Event
 from typing import Any
 
@@ -14,6 +16,7 @@ import numpy as np
 from accelrt import cuda, cufile
 
 _BATCHES = 4
+_MOST_BYTES = 1 << 30  # in flight for one thread
 
 
 def _buffers(count: int, block: int, device: int | None) -> list[Any]:
@@ -45,7 +48,40 @@ class BlockingJob:
 
 
 class QueuedJob:
-    """Batches keep the queue full, since a future for each request would measure Python.
+    """Each request is timed, and is replaced as soon as it ends."""
+
+    def __init__(self, file: cufile.File, operation: str, block: int, device: int | None, queue: cufile.Queue) -> None:
+        self.latencies: list[int] = []
+        self._file, self._submit = file, getattr(queue, operation)
+        self._buffers = _buffers(max(2, min(queue.depth, _MOST_BYTES // block)), block, device)
+        self._ended: SimpleQueue[tuple[Any, Future[list[int]]]] = SimpleQueue()
+        self._submit([(file, self._buffers[0], 0)]).result()
+
+    def _note_end(self, buffer: Any, began: int, future: Future[list[int]]) -> None:
+        self.latencies.append(time.perf_counter_ns() - began)
+        self._ended.put((buffer, future))
+
+    def _next_free(self) -> Any:
+        buffer, future = self._ended.get()
+        future.result()
+        return buffer
+
+    def run(self, offsets: Iterator[int], stop: Event) -> int:
+        """Returns the number of requests."""
+        idle, before = list(self._buffers), len(self.latencies)
+        for offset in offsets:
+            buffer = idle.pop() if idle else self._next_free()
+            note_end = partial(self._note_end, buffer, time.perf_counter_ns())
+            self._submit([(self._file, buffer, offset)]).add_done_callback(note_end)
+            if stop.is_set():
+                break
+        while len(idle) < len(self._buffers):
+            idle.append(self._next_free())
+        return len(self.latencies) - before
+
+
+class BatchedJob:
+    """Batches keep the queue full, since a future for each small request would measure Python.
 
     Latency is that of single requests among them, whose priority gives them the next free place.
     """
@@ -53,8 +89,7 @@ class QueuedJob:
     def __init__(self, file: cufile.File, operation: str, block: int, device: int | None, queue: cufile.Queue) -> None:
         self.latencies: list[int] = []
         self._file, self._submit = file, getattr(queue, operation)
-        # A large block takes several places in the queue, so fewer of them fill it.
-        length = max(1, min(4 * queue.depth, (queue.depth << 20) // block))
+        length = 4 * queue.depth
         self._single, *rest = _buffers(1 + _BATCHES * length, block, device)
         self._groups = [rest[start : start + length] for start in range(0, len(rest), length)]
         self._submit([(file, self._single, 0)]).result()

@@ -14,10 +14,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from accelrt import cufile
-from accelrt.cli._io_jobs import BlockingJob, QueuedJob
+from accelrt.cli._io_jobs import BatchedJob, BlockingJob, QueuedJob
 
-Job = BlockingJob | QueuedJob
+Job = BatchedJob | BlockingJob | QueuedJob
 _MOST_OFFSETS = 1 << 20
+_BATCHED_BELOW = 128 << 10
 
 
 class Case(NamedTuple):
@@ -76,7 +77,8 @@ def measure(file: cufile.File, case: Case, engine: str, seconds: float, device: 
     work = file, case.operation, case.block, device if case.on_device else None
     with ExitStack() as stack:
         queues = [stack.enter_context(cufile.Queue(case.depth, engine)) for _ in shares if case.depth > 1]
-        jobs: Sequence[Job] = [QueuedJob(*work, queue) for queue in queues] or [BlockingJob(*work) for _ in shares]
+        kind = BatchedJob if case.block < _BATCHED_BELOW else QueuedJob
+        jobs: Sequence[Job] = [kind(*work, queue) for queue in queues] or [BlockingJob(*work) for _ in shares]
         requests, elapsed, stored_before = 0, 0.0, _storage_bytes(case.operation)
         while elapsed < seconds:
             if uncached:
