@@ -17,6 +17,7 @@ data = np.random.default_rng(0).integers(256, size=(2048, 32 << 10), dtype="uint
 data.tofile("data")
 pages = cuda.empty(data.shape, "uint8")
 requests = [(pages[row], row * data.shape[1]) for row in range(len(data))]
+scattered = [requests[row] for row in np.random.default_rng(0).permutation(len(data))]
 forced, chosen = cufile.File("data", backend="cufile", device=0), cufile.File("data", device=0)
 for statement in sys.stdin:
     pages.fill(0)
@@ -44,9 +45,11 @@ def test_many_reads_into_unregistered_memory(compare, tmp_path):
 
         contenders = {
             "read_many": in_timer("forced.read_many(requests)"),
+            "read_many, shuffled": in_timer("forced.read_many(scattered)"),
             "a loop of read": in_timer("for request in requests: forced.read(*request)"),
             "read_many by 'auto'": in_timer("chosen.read_many(requests)"),
         }
         result = compare("2,048 x 32 KiB by real cuFile, into simulated device memory", contenders, "ms", 7)
     result.faster("read_many", "a loop of read", 1)
+    result.faster("read_many, shuffled", "a loop of read")
     result.faster("read_many by 'auto'", "read_many")

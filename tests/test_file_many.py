@@ -122,3 +122,15 @@ def test_the_pool_starts_late_and_fits_the_cpus(path):
     assert run_python(code, devices=False, env={"ACCELRT_IO_THREADS": 3}).stdout == "0 2 3\n"
     one_cpu = "os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); print(cufile.thread_count())"
     assert run_python(one_cpu, devices=False).stdout == "1\n"
+
+
+def test_neighbours_are_one_read_where_cufile_copies_through_the_host(path, data, simulator):
+    cufile.driver_close()
+    simulator.pose_as_cufile(direct=False)
+    pages = cuda.empty((1024, 128), "uint8")
+    with cufile.File(path, backend="cufile", device=0) as file:
+        counts = file.read_many([(pages[page], page * 128) for page in range(768)])
+        assert simulator.calls["cuFileRead"] < 768 / 8 and "cuFileBatchIOSubmit" not in simulator.calls
+        counts += file.read_many([(pages[page], page * 128) for page in range(768, 1024)])
+    assert counts == [min(max(len(data) - page * 128, 0), 128) for page in range(1024)]
+    assert (pages.numpy().ravel()[: len(data)] == data).all()

@@ -169,7 +169,7 @@ cdef bint cut_chunk(Job* job, Piece* piece) noexcept nogil:
     cdef int64_t chunk = chunk_for(job, piece.first)
     cdef int64_t skew = whole.offset % DIRECT_ALIGNMENT  # chunks meet at block boundaries, so no two share a page
     cdef int64_t turns = ((skew + whole.size - 1) // (chunk * stretches) + 1) * stretches
-    cdef int64_t start, end
+    cdef int64_t start = 0, end = 0
     cdef bint found = False
     while job.turn < turns and whole.result > 0 and not found:
         end = (job.turn % stretches * (turns // stretches) + job.turn // stretches + 1) * chunk - skew

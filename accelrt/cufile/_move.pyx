@@ -22,6 +22,7 @@ from accelrt.cufile._state cimport DIRECT_ALIGNMENT
 
 cdef enum:
     BLOCK_LOCKS = 64
+    LEAST_MERGED = 16
 
 # cuFile writes part of a block by reading, changing and writing all of it, so such writes to one file take turns.
 cdef pthread_mutex_t block_locks[<int>BLOCK_LOCKS]
@@ -89,6 +90,25 @@ cdef bint may_batch(FileState* file, const Transfer* items, int count) noexcept 
     return atomic_replace(&batching, &idle, True)
 
 
+cdef void read_merged(FileState* file, Transfer* items, int count) noexcept nogil:
+    """Read a long run in one call if it is one stretch of the file and of a device's memory.
+
+    A failure is left to the single calls, since the stretch may span two allocations.
+    """
+    cdef Transfer whole = part_of(items, 0, 0)
+    cdef int index
+    if count < LEAST_MERGED or whole.write or whole.device == HOST:
+        return
+    for index in range(count):
+        if items[index].ptr != whole.ptr + whole.size or items[index].offset != whole.offset + whole.size:
+            return
+        whole.size += items[index].size
+    cdef Status left = max(call_cufile(file, &whole), 0)
+    for index in range(count):
+        items[index].result = min(left, items[index].size)
+        left -= items[index].result
+
+
 cdef Status cufile_run(FileState* file, Transfer* items, int count) noexcept nogil:
     cdef Status status = 0
     cdef Transfer rest
@@ -98,6 +118,8 @@ cdef Status cufile_run(FileState* file, Transfer* items, int count) noexcept nog
     if may_batch(file, items, count):
         status = batch_transfer(file, items, count)
         atomic_store(&batching, False)
+    else:
+        read_merged(file, items, count)
     for index in range(count if status == 0 else 0):
         rest = part_of(&items[index], items[index].result, items[index].size - items[index].result)
         rest.result = cufile_transfer(file, &rest)

@@ -41,6 +41,7 @@ from accelrt.cufile._job cimport (
     takes_turns,
 )
 from accelrt.cufile._limits cimport copier_count, thread_setting
+from accelrt.cufile._move cimport by_cufile
 from accelrt.cufile._state cimport BLOCKING, CACHED, DISK, Request, Way
 from accelrt.cufile._uring cimport (
     ring_add,
@@ -332,13 +333,18 @@ cdef bint disk_has_room(Scheduler* scheduler, const Job* job, const Request* req
     return now.disk_bytes < max(<int64_t>scheduler.depth * DISK_BYTES_PER_SLOT, <int64_t>DISK_BYTES_LEAST)
 
 
-cdef int thread_share(const Job* job, const Request* request, Way way) noexcept nogil:
+cdef int thread_share(const Job* job, const Request* request) noexcept nogil:
     """How many threads a job may have for such a piece, the one that attends it among them."""
     cdef int share = DEPTH_LIMIT
     if request.way == CACHED and request.transfer.size > job.chunk:
         share = max(job.copiers, <int>STREAM_THREADS)
-    elif request.transfer.device != HOST or (request.file != NULL and request.file.cufile_only):
+    elif request.file != NULL and by_cufile(request.file, &request.transfer):
+        # Where cuFile copies through the host, more threads than CPUs only contend for its locks.
+        share = DEVICE_THREADS if request.file.gpudirect else max(copier_count(), 2)
+    elif request.transfer.device != HOST:
         share = DEVICE_THREADS
+    elif request.file == NULL and job.write and not (job.sync or request.transfer.direct):
+        share = max(copier_count(), 2)  # it fills the page cache, and more would contend for the folder
     return min(share, thread_setting() or DEPTH_LIMIT)
 
 
@@ -357,7 +363,7 @@ cdef bint start_piece(Scheduler* scheduler, Job* job, Request* request, Way way)
         return False
     cdef bint by_ring = way == DISK and has_ring(scheduler)
     if not by_ring:
-        if job.on_workers + job.attended >= thread_share(job, request, way):
+        if job.on_workers + job.attended >= thread_share(job, request):
             return False
         if now.available <= now.for_workers.count and not add_worker(scheduler):
             return False

@@ -24,6 +24,9 @@ cdef extern from * nogil:
     uint32_t load "accelrt_load32" (uint32_t* word)
     void store "accelrt_store32" (uint32_t* word, uint32_t value)
 
+cdef enum:
+    SUBMIT_STEP = 2  # the kernel shows the disk none of a call's entries until it has prepared them all
+
 
 cdef inline uint32_t* word(Ring* ring, uint32_t offset) noexcept nogil:
     return <uint32_t*>(ring.rings + offset)
@@ -118,6 +121,9 @@ cdef inline uint32_t unsubmitted(Ring* ring) noexcept nogil:
 
 cdef Status ring_submit_and_wait(Ring* ring) noexcept nogil:
     """It may return with nothing complete."""
+    while unsubmitted(ring) > SUBMIT_STEP:
+        if syscall(SYS_io_uring_enter, ring.descriptor, <int>SUBMIT_STEP, 0, 0, NULL, 0) <= 0:
+            break
     if syscall(SYS_io_uring_enter, ring.descriptor, unsubmitted(ring), 1, IORING_ENTER_GETEVENTS, NULL, 0) >= 0:
         return 0
     return 0 if errno == EINTR or errno == EAGAIN or errno == EBUSY else system_failure(errno)
