@@ -48,8 +48,8 @@ cdef int quota_of(const char* folder, bint unified) noexcept nogil:
 
 cdef bint lists_cpu(const char* names) noexcept nogil:
     """Whether "cpu" is among names that commas separate."""
-    cdef char[<int>PATH_BYTES] enclosed
-    snprintf(enclosed, PATH_BYTES, ",%s,", names)
+    cdef char[<int>PATH_BYTES + 2] enclosed
+    snprintf(enclosed, sizeof(enclosed), ",%s,", names)
     return strstr(enclosed, ",cpu,") != NULL
 
 

@@ -10,6 +10,6 @@ def current_streams(device: int) -> list[object]:
     with suppress(KeyError, AttributeError):  # not imported, or only halfway
         if (torch := sys.modules["torch"]).cuda.is_initialized():
             streams.append(torch.cuda.current_stream(device))
-    with suppress(KeyError, AttributeError):
+    with suppress(KeyError, AttributeError, TypeError):  # an older CuPy cannot be asked about a device
         streams.append(sys.modules["cupy"].cuda.get_current_stream(device))
     return streams
