@@ -203,7 +203,7 @@ def test_an_export_can_be_dropped_after_the_interpreter_has_gone():
         tensor = ctypes.c_void_p(api.PyCapsule_GetPointer(capsule, b"dltensor_versioned"))
         api.PyCapsule_SetName(capsule, used)
         deleter = ctypes.c_void_p.from_address(tensor.value + 16)
-        ctypes.CDLL(None)["__cxa_atexit"](deleter, tensor, None)
+        ctypes.CDLL(None)["__cxa_atexit"](deleter, tensor, tensor)  # with no owner, a sanitizer drops the argument
     """
     assert run_python(code).stderr == ""
 

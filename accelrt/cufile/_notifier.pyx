@@ -32,7 +32,7 @@ from accelrt.errors import Error
 cdef extern from "Python.h":
     int PyErr_CheckSignals() except -1
 
-cdef pthread_mutex_t mutex
+cdef pthread_mutex_t mutex  # its holder never needs the GIL
 cdef pthread_cond_t posted
 cdef Noticed* first
 cdef Noticed* last
@@ -78,6 +78,17 @@ cdef Noticed* next_notices() noexcept nogil:
     return notices
 
 
+cdef bint is_started() noexcept nogil:
+    pthread_mutex_lock(&mutex)
+    cdef bint answer = started
+    pthread_mutex_unlock(&mutex)
+    return answer
+
+
+cdef bint on_notifier() noexcept nogil:
+    return is_started() and thread == pthread_self()
+
+
 cdef void complete(object owner) noexcept:
     try:
         owner.complete()
@@ -88,8 +99,7 @@ cdef void complete(object owner) noexcept:
 cdef void* serve(void* unused) noexcept with gil:
     cdef Noticed* notices
     cdef PyObject* owner
-    cdef pthread_t itself = pthread_self()
-    while started and thread == itself:  # not so in the child of a callback that forks
+    while on_notifier():  # not so in the child of a callback that forks
         with nogil:
             notices = next_notices()
         if notices == NULL:
@@ -110,11 +120,10 @@ cdef bint start_notifier() except -1:
     cdef Status status = 0
     if exiting:
         return False
-    if not started:
+    if not is_started():
         with nogil:
             pthread_mutex_lock(&mutex)
             if not started:
-                started = True
                 status = start_thread(&thread, serve, NULL, 0)
                 started = status == 0
             pthread_mutex_unlock(&mutex)
@@ -126,11 +135,10 @@ cdef bint start_notifier() except -1:
 def await_all():
     """Wait for the jobs that have been submitted so far, and for their futures' callbacks."""
     cdef list owners = list(unnoticed)
-    cdef bint on_notifier = started and thread == pthread_self()
     while owners:
         owner = owners.pop()
         owner.wait(None)
-        while owner in unnoticed and not on_notifier:
+        while owner in unnoticed and not on_notifier():
             with nogil:
                 usleep(100)
             PyErr_CheckSignals()
@@ -141,7 +149,7 @@ def _finish():
     exiting = True
     while unnoticed:
         await_all()
-    if started:
+    if is_started():
         with nogil:
             pthread_mutex_lock(&mutex)
             stopping = True
