@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 RUN = $(VENV)/bin/python
 
-.PHONY: demo demo-torch test test-thread-engine test-vendor test-torch test-cuda12 bench hardware hardware-pack soak lint build clean
+.PHONY: demo demo-torch test test-packaging test-thread-engine test-vendor test-torch test-cuda12 bench hardware hardware-pack soak lint build clean
 .PRECIOUS: $(VENV)/has-% $(VENV)-%/ready
 
 demo: build $(VENV)/has-demo
@@ -13,7 +13,10 @@ demo-torch: build $(VENV)-torch/ready
 	@$(VENV)-torch/bin/python examples/nearest_words.py --torch $(ARGS)
 
 test: build $(VENV)/has-test $(VENV)/has-reference
-	$(RUN) -m pytest -m "not vendor and not cuda12" $(ARGS)
+	$(RUN) -m pytest -m "not vendor and not cuda12 and not packaging" $(ARGS)
+
+test-packaging: build $(VENV)/has-test
+	$(RUN) -m pytest -m packaging $(ARGS)
 
 # `make test` takes io_uring where it works. This runs the tests that do file I/O on the other engine.
 test-thread-engine: build $(VENV)/has-test $(VENV)/has-reference

@@ -165,7 +165,7 @@ def test_a_finished_future_holds_no_buffer(queue, path, tmp_path):
 def test_a_queue_gives_back_its_threads_and_descriptors(engine, path, open_descriptors, ending):
     def use():
         queue = cufile.Queue(engine=engine)
-        queue.read([(path, aligned(PAGE), 0)] * 100, direct=True).result()
+        queue.read([(path, aligned(PAGE), 0) for _ in range(100)], direct=True).result()
         if ending == "closed":
             queue.close()
 

@@ -18,6 +18,7 @@ from accelrt._core.threads cimport (
     atomic_load,
     atomic_load_pointer,
     atomic_store,
+    atomic_store_pointer,
     pthread_atfork,
     pthread_cond_broadcast,
     pthread_cond_init,
@@ -78,6 +79,11 @@ cdef inline Job** hint_for(Activity* now, int64_t rank) noexcept nogil:
     return &now.hints[<uint64_t>rank % HINTS]
 
 
+cdef inline void put_after(Activity* now, Job* earlier, Job* job) noexcept nogil:
+    """finish_at_once reads `first` without the lock."""
+    atomic_store_pointer(<void**>(&now.first if earlier == NULL else &earlier.later), job)
+
+
 cdef void enlist(Activity* now, Job* job) noexcept nogil:
     cdef Job* earlier = hint_for(now, job.rank)[0]
     if earlier == NULL or earlier.rank != job.rank:
@@ -86,7 +92,7 @@ cdef void enlist(Activity* now, Job* job) noexcept nogil:
     while job.later != NULL and job.later.rank >= job.rank:
         earlier, job.later = job.later, job.later.later
     job.earlier, job.listed = earlier, True
-    (&now.first if earlier == NULL else &earlier.later)[0] = job
+    put_after(now, earlier, job)
     (&now.last if job.later == NULL else &job.later.earlier)[0] = job
     hint_for(now, job.rank)[0] = job
     if job.priority > now.last.priority:
@@ -94,7 +100,7 @@ cdef void enlist(Activity* now, Job* job) noexcept nogil:
 
 
 cdef void unlist(Activity* now, Job* job) noexcept nogil:
-    (&now.first if job.earlier == NULL else &job.earlier.later)[0] = job.later
+    put_after(now, job.earlier, job.later)
     (&now.last if job.later == NULL else &job.later.earlier)[0] = job.earlier
     if hint_for(now, job.rank)[0] == job:
         hint_for(now, job.rank)[0] = job.earlier if job.earlier != NULL and job.earlier.rank == job.rank else NULL
@@ -418,7 +424,7 @@ cdef void doze(Activity* now, Job* job, int64_t deadline) noexcept nogil:
 
 
 cdef void attend(Scheduler* scheduler, Job* job) noexcept nogil:
-    """Run a piece of the job, or else wait a while. The caller needs no slot, so a busy queue cannot starve it."""
+    """Run a piece of the job, or else wait a while. The caller needs neither a slot nor a worker."""
     cdef Activity* now = &scheduler.now
     cdef Piece piece
     cdef Way way
