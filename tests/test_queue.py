@@ -291,7 +291,7 @@ def test_threads_share_a_queue(engine, tmp_path):
             source = cuda.to_device(values) if turn % 4 == 0 else in_aligned_memory(values)
             back, options = aligned(3, PAGE), {"priority": turn % 3 - 1, "direct": turn % 2 == 1}
             queue.write([(name, source[row], row * PAGE) for row in range(3)], **options).result()
-            queue.read([(name, aligned(PAGE), 0)] * 5, **options).abort()
+            queue.read([(name, aligned(PAGE), 0) for _ in range(5)], **options).abort()
             queue.read([(name, back[row], row * PAGE) for row in range(3)], **options).result()
             assert np.array_equal(back, values)
 

@@ -248,7 +248,7 @@ def test_exit_beside_daemon_threads_that_keep_submitting(child, tmp_path):
         def forever(name, started):
             while True:
                 round_trip(name)
-                cufile.default_queue().read([(name, mmap.mmap(-1, 4096), 0)] * 50, direct=True)
+                cufile.default_queue().read([(name, mmap.mmap(-1, 4096), 0) for _ in range(50)], direct=True)
                 started.set()
         for name in "abc":
             threading.Thread(target=forever, args=(name, started := threading.Event()), daemon=True).start()
