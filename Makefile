@@ -56,7 +56,7 @@ build: $(VENV)/has-build
 	@$(RUN) setup.py --quiet build_ext --inplace >&2
 
 $(RUN):
-	@echo "Setting up $(VENV) and building accelrt, which takes a minute or two." >&2
+	@echo "Setting up $(VENV) and building accelrt, which takes a few minutes." >&2
 	@$(PYTHON) -m venv $(VENV)
 	@echo "$(CURDIR)" > "$$($(RUN) -c 'import site; print(site.getsitepackages()[0])')/accelrt.pth"
 

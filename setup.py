@@ -11,7 +11,8 @@ from tools.generate import generate
 
 JOBS = len(os.sched_getaffinity(0))
 HEADERS = sorted(map(str, [*Path("include").rglob("*.h"), *Path("accelrt").rglob("*.h")]))
-COMPILE_FLAGS = [] if "-fsanitize" in os.environ.get("CFLAGS", "") else ["-O3", "-g0"]
+FOR_TESTING = any(flag in os.environ.get("CFLAGS", "") for flag in ("-fsanitize", "-O0"))
+COMPILE_FLAGS = [] if FOR_TESTING else ["-O3", "-g0"]
 GENERATED_CODE_FLAGS = ["-Wno-unused-function", "-Wno-discarded-qualifiers"]
 
 DIRECTIVES = {
