@@ -11,8 +11,9 @@ from tools.generate import generate
 
 JOBS = len(os.sched_getaffinity(0))
 HEADERS = sorted(map(str, [*Path("include").rglob("*.h"), *Path("accelrt").rglob("*.h")]))
-FOR_TESTING = any(flag in os.environ.get("CFLAGS", "") for flag in ("-fsanitize", "-O0"))
-COMPILE_FLAGS = [] if FOR_TESTING else ["-O3", "-g0"]
+COMPILE_FLAGS = [] if "-fsanitize" in os.environ.get("CFLAGS", "") else ["-O3", "-g0"]
+# CFLAGS=-O0 builds several times as fast. The simulator's arithmetic stays optimised.
+CYTHON_FLAGS = [] if "-O0" in os.environ.get("CFLAGS", "") else COMPILE_FLAGS
 GENERATED_CODE_FLAGS = ["-Wno-unused-function", "-Wno-discarded-qualifiers"]
 
 DIRECTIVES = {
@@ -49,7 +50,7 @@ def cython_module(source: Path) -> Extension:
             ("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION"),
             ("CYTHON_COMPRESS_STRINGS", "0"),  # or importing accelrt imports zlib
         ],
-        extra_compile_args=[*COMPILE_FLAGS, "-fno-plt", "-fvisibility=hidden", *GENERATED_CODE_FLAGS],
+        extra_compile_args=[*CYTHON_FLAGS, "-fno-plt", "-fvisibility=hidden", *GENERATED_CODE_FLAGS],
     )
 
 
