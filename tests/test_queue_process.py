@@ -14,7 +14,8 @@ from support import compile_library, run, run_python, sanitized
 
 pytestmark = pytest.mark.threads
 # ThreadSanitizer cannot follow a child that starts threads, and it puts off signals.
-forks = signals = pytest.mark.skipif("tsan" in os.environ.get("LD_PRELOAD", ""), reason="not under ThreadSanitizer")
+forks = pytest.mark.skipif(sanitized, reason="a child may inherit a sanitizer's locks while they are held")
+signals = pytest.mark.skipif("tsan" in os.environ.get("LD_PRELOAD", ""), reason="not under ThreadSanitizer")
 
 HELPERS = """
 import mmap, warnings
