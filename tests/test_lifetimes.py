@@ -1,7 +1,6 @@
 """Closing, forking and exiting while something else is going on."""
 
 import gc
-import os
 from concurrent.futures import ThreadPoolExecutor
 
 import calls
@@ -13,7 +12,7 @@ import accelrt
 
 pytestmark = pytest.mark.threads
 # ThreadSanitizer cannot follow a child that starts threads.
-forks = pytest.mark.skipif("tsan" in os.environ.get("LD_PRELOAD", ""), reason="forks with threads")
+forks = pytest.mark.skipif(support.sanitized, reason="a child may inherit a sanitizer's locks while they are held")
 
 
 @pytest.mark.parametrize("make", calls.EVERY)
