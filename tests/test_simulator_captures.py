@@ -53,7 +53,6 @@ def making(driver, create, destroy, *arguments):
 UNSAFE_CALLS = {
     "cuMemAlloc": lambda d: making(d, d.cuMemAlloc_v2, d.cuMemFree_v2, c_size_t(64)),
     "cuMemHostAlloc": lambda d: making(d, d.cuMemHostAlloc, d.cuMemFreeHost, c_size_t(64), 0),
-    "cuModuleLoadData": lambda d: making(d, d.cuModuleLoadData, d.cuModuleUnload, support.AXPY_PTX.encode()),
     "cuMemFree": lambda d: partial(d.destroy, d.memory()),
     "cuMemFreeHost": lambda d: partial(d.destroy, d.pinned()),
     "cuModuleUnload": lambda d: partial(d.destroy, d.module()),
@@ -87,9 +86,22 @@ def test_unsafe_calls(driver, name, capture_mode, thread, thread_mode, allowed):
     assert (status, driver.end(stream)) == ((0, 0) if allowed else (UNSUPPORTED, INVALIDATED))
 
 
-@pytest.mark.parametrize("name", ["cuCtxSynchronize", "blas", "dnn"])
+def test_a_module_may_be_loaded_in_any_capture(driver):
+    stream = driver.begin(driver.stream(), GLOBAL)
+    ok(making(driver, driver.cuModuleLoadData, driver.cuModuleUnload, support.AXPY_PTX.encode())())
+    ok(driver.end(stream))
+
+
+def test_the_relaxed_mode_excuses_destroying_a_cudnn_handle(driver):
+    destroy = partial(driver.destroy, driver.dnn())
+    stream = driver.begin(driver.stream(), GLOBAL)
+    ok(driver.in_mode(RELAXED, destroy))
+    ok(driver.end(stream))
+
+
+@pytest.mark.parametrize("name", ["cuCtxSynchronize", "blas"])
 def test_a_wait_for_the_device_breaks_even_a_relaxed_capture(driver, name):
-    call = driver.cuCtxSynchronize if name == "cuCtxSynchronize" else partial(driver.destroy, getattr(driver, name)())
+    call = driver.cuCtxSynchronize if name == "cuCtxSynchronize" else partial(driver.destroy, driver.blas())
     stream = driver.begin(driver.stream())
     with violation("waits for the whole device"):
         driver.on_new_thread(partial(driver.in_mode, RELAXED, call))

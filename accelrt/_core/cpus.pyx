@@ -29,7 +29,7 @@ cdef void read_numbers(const char* folder, const char* name, long* first, long* 
     """It leaves alone a number that the file lacks."""
     cdef FILE* file = open_in(folder, name)
     if file != NULL:
-        fscanf(file, "%ld %ld", first, second)
+        _found = fscanf(file, "%ld %ld", first, second)
         fclose(file)
 
 

@@ -1,6 +1,6 @@
 """What is kept for reuse: events, so that ordering creates nothing, and the handles of cuBLAS and cuDNN.
 
-Destroying such a handle waits for the whole device, which ruins any thread's capture, and nothing can tell whether
+Destroying such a handle waits for the whole device. cuBLAS so ruins any thread's capture, and nothing can tell whether
 there is one. So a process keeps as many as it has had open at once.
 """
 

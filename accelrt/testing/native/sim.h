@@ -258,6 +258,7 @@ CUresult sim_capture(sim_stream *stream, sim_node node);
 CUresult sim_break_capture(sim_graph *graph, CUresult code, const char *reason);
 bool sim_is_blocked_by_capture(const sim_stream *stream); /* the legacy stream is, while a blocking one captures */
 CUresult sim_check_implicit(const sim_stream *stream);
+bool sim_is_capturing(void); /* on any stream */
 CUresult sim_unsafe_call(void); /* one that a capture's mode may forbid */
 
 /* user_objects.c */

@@ -19,6 +19,8 @@ void sim_end_capture(sim_graph *graph) {
         if (stream->capture == graph) stream->capture = NULL;
 }
 
+bool sim_is_capturing(void) { return captures; }
+
 static void *copy_of(const void *bytes, size_t size) { return size ? memcpy(malloc(size), bytes, size) : NULL; }
 
 void sim_add_node(sim_graph *graph, sim_node node) {

@@ -44,6 +44,43 @@ CUresult cuMemcpyDtoHAsync_v2(void *target, CUdeviceptr source, size_t size, CUs
     return enqueue_copy(target, (void *)source, size, stream);
 }
 
+enum { MAX_PITCH = 2147483647 };
+
+typedef struct {
+    char *target;
+    const char *source;
+    size_t target_pitch, source_pitch, width, height;
+} rows;
+
+static CUresult run_rows(const void *payload) {
+    const rows *job = payload;
+    for (size_t row = 0; row < job->height; row++)
+        TRY(run_copy(&(copy){job->target + row * job->target_pitch, job->source + row * job->source_pitch, job->width}));
+    return CUDA_SUCCESS;
+}
+
+/* The first byte of one side of a copy, or NULL if the driver would refuse that side. */
+static char *side_of(const CUDA_MEMCPY2D *copy, CUmemorytype type, const void *host, CUdeviceptr device, size_t x,
+                     size_t y, size_t pitch) {
+    if (type == CU_MEMORYTYPE_ARRAY || pitch > MAX_PITCH || pitch < x + copy->WidthInBytes) return NULL;
+    char *first = (type == CU_MEMORYTYPE_HOST ? (char *)host : (char *)device) + y * pitch + x;
+    size_t extent = (copy->Height - 1) * pitch + copy->WidthInBytes;
+    return (type == CU_MEMORYTYPE_DEVICE ? sim_device_bytes : sim_any_bytes)(first, extent) ? first : NULL;
+}
+
+CUresult cuMemcpy2DAsync_v2(const CUDA_MEMCPY2D *copy, CUstream stream) {
+    DRIVER_CALL();
+    if (!copy->WidthInBytes || !copy->Height) return CUDA_SUCCESS;
+    rows job = {
+        side_of(copy, copy->dstMemoryType, copy->dstHost, copy->dstDevice, copy->dstXInBytes, copy->dstY, copy->dstPitch),
+        side_of(copy, copy->srcMemoryType, copy->srcHost, copy->srcDevice, copy->srcXInBytes, copy->srcY, copy->srcPitch),
+        copy->dstPitch, copy->srcPitch, copy->WidthInBytes, copy->Height};
+    if (!job.target || !job.source) return sim_failure(CUDA_ERROR_INVALID_VALUE);
+    sim_access accesses[] = {sim_repeated(sim_span(SIM_WRITES, job.target, job.width), job.height, job.target_pitch),
+                             sim_repeated(sim_span(SIM_READS, job.source, job.width), job.height, job.source_pitch)};
+    return sim_enqueue(stream, (sim_job){run_rows, &job, sizeof job, accesses, SIM_COUNT(accesses)});
+}
+
 typedef struct {
     void *target;
     size_t count, width;

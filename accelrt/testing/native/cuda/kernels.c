@@ -38,7 +38,6 @@ CUresult cuModuleLoadDataEx(CUmodule *handle, const void *image, unsigned int co
                             void **values) {
     DRIVER_CALL();
     TRY(sim_require(NULL));
-    TRY(sim_unsafe_call());
     size_t size = image_size(image);
     if (!size) return sim_fail(CUDA_ERROR_INVALID_IMAGE, "it is neither a cubin nor PTX with a .version");
     module *made = sim_new("module", sizeof *made + size, handle);

@@ -22,7 +22,8 @@ cudnnStatus_t cudnnCreate(cudnnHandle_t *handle) {
 cudnnStatus_t cudnnDestroy(cudnnHandle_t handle) {
     SIM_CALL(CUDNN_STATUS_INTERNAL_ERROR);
     GET(dnn, found, handle);
-    bool refused = sim_drain(found->context) || sim_unsafe_call();
+    bool refused = sim_unsafe_call(); /* unlike cublasDestroy, it spares a capture in the relaxed mode */
+    if (!sim_is_capturing()) sim_drain(found->context);
     sim_delete("cuDNN dnn", handle);
     return refused ? sim_failure(CUDNN_STATUS_EXECUTION_FAILED) : injected;
 }
