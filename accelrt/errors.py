@@ -114,3 +114,15 @@ class CompileError(NvrtcError):
 
 class FormatError(Error, ValueError):
     """A NEFF or safetensors file is damaged, foreign or past a limit."""
+
+
+class MismatchError(Error, ValueError):
+    """A checkpoint does not fit what it was to be loaded into. `missing` and `unexpected` hold the names."""
+
+    def __init__(self, message: str, missing: list[str], unexpected: list[str]) -> None:
+        super().__init__(message, missing, unexpected)
+        self.missing = missing
+        self.unexpected = unexpected
+
+    def __str__(self) -> str:
+        return str(self.args[0])

@@ -1,24 +1,31 @@
 """What a model or a file says about one of its tensors."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import prod
 from typing import TYPE_CHECKING, Any
 
 from accelrt._core import dtypes
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     import numpy as np
 
 
 @dataclass(frozen=True, slots=True)
 class TensorInfo:
-    """A tensor's `name`, `shape`, `dtype_name` and `nbytes`. `note` says why it is shown as raw bytes, or is None."""
+    """A tensor's `name`, `shape`, `dtype_name` and `nbytes`. `note` says why it is shown as raw bytes, or is None.
+
+    A checkpoint's tensor starts `offset` bytes into `file`. Equality leaves those two out.
+    """
 
     name: str
     shape: tuple[int, ...]
     dtype_name: str
     nbytes: int
     note: str | None = None
+    file: "Path | None" = field(default=None, compare=False, repr=False)
+    offset: int | None = field(default=None, compare=False, repr=False)
 
     @property
     def dtype(self) -> "np.dtype[Any]":

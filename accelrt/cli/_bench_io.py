@@ -3,7 +3,6 @@
 import argparse
 import errno
 import os
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import product
@@ -11,6 +10,7 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Any
 
+from accelrt._core.progress import show_bar
 from accelrt.cli import _device
 from accelrt.cli._text import seconds, size, size_text, table
 
@@ -88,9 +88,7 @@ def _target(options: argparse.Namespace) -> Iterator[Path]:
 
 
 def _show_progress(done: int, total: int) -> None:
-    if sys.stderr.isatty():
-        bar = ("#" * (30 * done // total)).ljust(30)
-        print(f"\r[{bar}] {done}/{total}", end="\n" if done == total else "", file=sys.stderr, flush=True)
+    show_bar(done, total, f"{done}/{total}")
 
 
 def _cache_of(route: str, options: argparse.Namespace) -> str:

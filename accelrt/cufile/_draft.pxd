@@ -12,7 +12,7 @@ cdef struct Draft:
     char temporary[<int>PATH_BYTES + 64]
 
 
-# Call discard_draft afterwards, whatever these return.
-cdef Status open_draft(Draft* draft, const char* path) noexcept nogil
+# Call discard_draft afterwards, whatever these return. Without `follow` a symbolic link is itself replaced.
+cdef Status open_draft(Draft* draft, const char* path, bint follow) noexcept nogil
 cdef Status publish_draft(Draft* draft, bint sync) noexcept nogil
 cdef void discard_draft(Draft* draft) noexcept nogil

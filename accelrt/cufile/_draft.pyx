@@ -32,13 +32,15 @@ cdef inline Status checked(int result) noexcept nogil:
     return 0 if result >= 0 else system_failure(errno)
 
 
-cdef Status find_target(Draft* draft, const char* path, struct_stat* old) noexcept nogil:
-    """As open() would, it follows a link and respects a read-only file. It never replaces a folder or a device."""
+cdef Status find_target(Draft* draft, const char* path, bint follow, struct_stat* old) noexcept nogil:
+    """As open() would, it respects a read-only file. It never replaces a folder or a device."""
     if strlen(path) >= PATH_BYTES:
         return system_failure(ENAMETOOLONG)
     strcpy(draft.target, path)
     if lstat(path, old) != 0:
         return 0 if errno == ENOENT else system_failure(errno)
+    if S_ISLNK(old.st_mode) and not follow:
+        return 0
     if S_ISLNK(old.st_mode) and (realpath(path, draft.target) == NULL or stat(draft.target, old) != 0):
         return system_failure(errno)
     if not S_ISREG(old.st_mode):
@@ -67,10 +69,10 @@ cdef Status create(Draft* draft) noexcept nogil:
             return checked(draft.descriptor)
 
 
-cdef Status open_draft(Draft* draft, const char* path) noexcept nogil:
+cdef Status open_draft(Draft* draft, const char* path, bint follow) noexcept nogil:
     cdef struct_stat old
     draft.descriptor, draft.named, draft.replaces = -1, False, False
-    cdef Status status = find_target(draft, path, &old)
+    cdef Status status = find_target(draft, path, follow, &old)
     if status < 0:
         return status
     strcpy(draft.folder, draft.target)

@@ -15,6 +15,7 @@ cdef class File(Handle):
     cdef readonly str backend
     cdef str reason
 
+    cdef int set_up(self, object path, str mode, str backend) except -1
     cdef int prepare(self, object device) except -1
     cdef int choose_route(self, object device) except -1
     cdef object with_descriptor(self, object function, tuple arguments)
@@ -25,3 +26,6 @@ cdef class File(Handle):
     cdef Requests begin_requests(self, Py_ssize_t count, bint write, stream, after, priority)
     cdef Requests gather(self, requests, bint write, stream, after, priority)
     cdef object submit(self, buf, offset, size, buf_offset, bint write, stream, after, priority)
+
+
+cdef File file_to_write(int descriptor, object path)

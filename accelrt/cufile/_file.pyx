@@ -74,6 +74,17 @@ cdef Status prepare_late(PyObject* file, int device) noexcept nogil:
             return keep_exception(error)
 
 
+cdef File file_to_write(int descriptor, object path):
+    """A File with a copy of a descriptor that has no name yet. Errors call it `path`."""
+    cdef File file = File.__new__(File)
+    file.set_up(path, "w", "posix")
+    open_default_scheduler()
+    file.state.descriptor = os.dup(descriptor)
+    with nogil:
+        learn_file_system(&file.state)
+    return file
+
+
 @cython.final
 cdef class File(Handle):
     """The file at `path`, read and written at offsets, into and out of any host or device array. Threads may share it.
@@ -89,11 +100,7 @@ cdef class File(Handle):
         if backend not in ("auto", "cufile", "posix"):
             raise ValueError(f"backend must be auto, cufile or posix, not {backend!r}")
         path = os.fspath(path)
-        self.begin(&self.state.resource, HOST_RUNTIME, NULL, destroy_file)
-        self.path, self.mode, self.backend = path, mode, backend
-        self.state.descriptor = self.state.direct_descriptor = -1
-        self.state.readable, self.state.writable = plain != "w", plain != "r"
-        self.state.prepare, self.state.owner = prepare_late, <PyObject*>self
+        self.set_up(path, mode, backend)
         try:
             # Whatever can fail without the file does so before one is created.
             open_default_scheduler()
@@ -118,6 +125,14 @@ cdef class File(Handle):
             self.shut()
             raise
         self.state.cufile_only = backend == "cufile"
+
+    cdef int set_up(self, object path, str mode, str backend) except -1:
+        self.begin(&self.state.resource, HOST_RUNTIME, NULL, destroy_file)
+        self.path, self.mode, self.backend = path, mode, backend
+        self.state.descriptor = self.state.direct_descriptor = -1
+        self.state.readable, self.state.writable = _open.plain_mode(mode) != "w", _open.plain_mode(mode) != "r"
+        self.state.prepare, self.state.owner = prepare_late, <PyObject*>self
+        return 0
 
     cdef int shut(self) except -1:
         cdef Status status

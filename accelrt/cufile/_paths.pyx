@@ -135,7 +135,7 @@ cdef Status read_path(Request* requests, Request* leader, uint64_t* aborted) noe
 
 cdef Status write_path(Request* requests, Request* leader, bint sync, uint64_t* aborted) noexcept nogil:
     cdef Draft draft
-    cdef Status status = open_draft(&draft, leader.path)
+    cdef Status status = open_draft(&draft, leader.path, True)
     status = status or move_all(draft.descriptor, requests, leader, aborted)
     status = status or (refused(ABORTED) if atomic_load(aborted) else publish_draft(&draft, sync))
     discard_draft(&draft)

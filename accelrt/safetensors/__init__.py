@@ -1,7 +1,23 @@
-"""Load safetensors files and sharded checkpoints into host or device memory."""
+"""Load and save safetensors files and sharded checkpoints, from and to host or device memory."""
 
 from accelrt._core.tensor_info import TensorInfo
-from accelrt.errors import FormatError
-from accelrt.safetensors._load import inspect, load
+from accelrt.errors import FormatError, MismatchError
+from accelrt.safetensors._load import inspect, iterate, load, metadata
+from accelrt.safetensors._load_into import Unmatched, load_into
+from accelrt.safetensors._safe_open import SafetensorError, safe_open
+from accelrt.safetensors._save import save
 
-__all__ = ["FormatError", "TensorInfo", "inspect", "load"]
+__all__ = [
+    "FormatError",
+    "MismatchError",
+    "SafetensorError",
+    "TensorInfo",
+    "Unmatched",
+    "inspect",
+    "iterate",
+    "load",
+    "load_into",
+    "metadata",
+    "safe_open",
+    "save",
+]

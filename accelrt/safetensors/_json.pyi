@@ -1,0 +1,6 @@
+from typing import final
+
+@final
+class Scanner: ...
+
+def member(source: bytearray, name: str) -> str | dict[str, str] | None: ...

@@ -1,0 +1,195 @@
+"""Read tensors in batches on the default queue, with several batches in flight and bounded memory."""
+
+import errno
+from collections import deque
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import partial
+from typing import Any, Self
+
+from accelrt import cufile
+from accelrt.cuda._driver import logger
+from accelrt.cufile._future import Future
+from accelrt.cufile._rows import submit_rows
+from accelrt.errors import CufileError, FormatError
+from accelrt.safetensors._header import Entry
+from accelrt.safetensors._layout import Layout
+from accelrt.safetensors._memory import wait_for
+from accelrt.safetensors._page_cache import is_mostly_uncached
+from accelrt.safetensors._region import Region
+from accelrt.safetensors._shard import Shard
+
+_BATCHES = 8
+_BATCH_ROWS = 8192
+_PIECE_BYTES = 8 << 20  # of a tensor that cannot be read straight into its place
+_STAGED_BYTES = 32 << 20  # of such pieces, in flight
+_REGISTERED_BYTES = 16 << 20  # registering less costs more than it saves
+# The kernel's read-ahead serves smaller batches, and smaller reads, better than direct reads would.
+_DIRECT_BATCH_BYTES = 4 << 20
+_DIRECT_ROW_BYTES = 256 << 10
+
+_Read = tuple[Any, int, int, int, int, int]  # as submit_rows takes it
+
+
+class _Batch:
+    """Reads of one file."""
+
+    future: "Future[list[int]]"
+
+    def __init__(self, shard: Shard, file: cufile.File) -> None:
+        self.shard, self.file = shard, file
+        self.reads: list[_Read] = []
+        self.afterwards: list[Callable[[], object]] = []
+        self.nbytes = self.rows = self.staged_bytes = 0
+        self.gap_bytes = 0  # read, but not wanted
+
+
+def _place(staged: Any, layout: Layout, dtype_name: str, target: Region, converts: bool) -> None:
+    import numpy
+
+    values: Any = numpy.ndarray(layout.shape, f"V{layout.itemsize}", staged, layout.start, layout.strides)
+    target.put(target.converted(values, dtype_name) if converts else values)
+
+
+def needs_conversion(entry: Entry, target: Region) -> bool:
+    return entry.bits >= 8 and entry.dtype_name != target.dtype_name
+
+
+class Reader:
+    """A context manager for one thread. It waits for all at its end; or after an exception, aborts all.
+
+    Batches are retired in the order of their submission. `report` is given the bytes that are done, after each.
+    """
+
+    def __init__(self, batch_bytes: int, cached: bool, report: Callable[[int], object] | None) -> None:
+        self._batch_bytes, self._cached, self._report = batch_bytes, cached, report
+        self._filling: _Batch | None = None
+        self._flying: deque[_Batch] = deque()
+        self._registrations = ExitStack()
+        self._retired = self._done_bytes = 0
+
+    def _batch_for(self, shard: Shard) -> _Batch:
+        batch = self._filling
+        if batch is None or batch.shard is not shard or batch.nbytes >= self._batch_bytes or batch.rows >= _BATCH_ROWS:
+            self.flush()
+            last = self._flying[-1] if self._flying else None
+            batch = self._filling = _Batch(shard, last.file if last and last.shard is shard else shard.file())
+        return batch
+
+    def read(self, shard: Shard, offset: int, nbytes: int, array: object, on_device: bool) -> None:
+        """Fill a contiguous array."""
+        registration = None
+        if on_device and nbytes >= _REGISTERED_BYTES and self._batch_for(shard).file.route == "cufile":
+            with suppress(CufileError):  # such as the limit on pinned memory: the read works without
+                registration = self._registrations.enter_context(cufile.register(array))
+        for start in range(0, nbytes, self._batch_bytes):
+            batch, size = self._batch_for(shard), min(nbytes - start, self._batch_bytes)
+            batch.reads.append((array, start, offset + start, size, 1, 0))
+            batch.nbytes += size
+            batch.rows += 1
+        if registration is not None:
+            batch.afterwards.append(registration.close)
+
+    def read_part(self, entry: Entry, source: Layout, target: Region) -> None:
+        """Fill any array of the same shape from a part of a tensor."""
+        if not source.nbytes:
+            return
+        if source.is_contiguous and target.is_contiguous and not needs_conversion(entry, target):
+            self.read(entry.shard, source.start, source.nbytes, target.array, target.device is not None)
+        else:
+            wait_for(target.array)
+            self._read_piece(entry, source, target)
+
+    def _read_piece(self, entry: Entry, source: Layout, target: Region) -> None:
+        import numpy
+
+        flips, converts = source.flips(), needs_conversion(entry, target)
+        runs = source.part(flips).runs(with_gaps=True)
+        nbytes = runs.total_rows * runs.width
+        if max(nbytes, target.layout.nbytes) > _PIECE_BYTES or runs.total_rows > _BATCH_ROWS:
+            for source_half, target_half in zip(source.halves(), target.halves(), strict=True):
+                self._read_piece(entry, source_half, target_half)
+            return
+        batch, packed = self._batch_for(entry.shard), runs.packed.part(flips)
+        # Rows would reach a device one copy at a time, so they are gathered on the host.
+        if packed.is_contiguous and target.is_contiguous and target.device is None and not converts:
+            buf, at = target.array, target.layout.start - target.address
+        else:
+            buf, at = numpy.empty(nbytes, "uint8"), 0
+            batch.afterwards.append(partial(_place, buf, packed, entry.dtype_name, target, converts))
+            batch.staged_bytes += nbytes
+        for number, start in enumerate(runs.starts()):
+            batch.reads.append((buf, at + number * runs.rows * runs.width, start, runs.width, runs.rows, runs.pitch))
+        batch.nbytes += nbytes
+        batch.gap_bytes += nbytes - source.nbytes
+        batch.rows += runs.total_rows
+        if batch.staged_bytes >= _PIECE_BYTES:
+            self.flush()
+
+    def _goes_direct(self, batch: _Batch) -> bool:
+        if self._cached or batch.shard.direct or batch.nbytes < max(_DIRECT_BATCH_BYTES, batch.rows * _DIRECT_ROW_BYTES):
+            return False
+        return is_mostly_uncached(batch.file.fileno(), [(offset, width) for _, _, offset, width, _, _ in batch.reads])
+
+    def _submit(self, batch: _Batch) -> "Future[list[int]]":
+        if self._goes_direct(batch):
+            try:
+                return submit_rows(batch.file, batch.reads, True)
+            except OSError as error:
+                if error.errno != errno.EINVAL:
+                    raise
+            logger().info("%s refuses direct reads, so they use the page cache", batch.shard.path)
+            self._cached = True
+        return submit_rows(batch.file, batch.reads, False)
+
+    def is_full(self) -> bool:
+        """Whether another batch would have to wait."""
+        while self._flying and self._flying[0].future.done():
+            self._retire()
+        return len(self._flying) >= _BATCHES or sum(batch.staged_bytes for batch in self._flying) >= _STAGED_BYTES
+
+    def flush(self) -> None:
+        """Start all that has been asked for."""
+        if self._filling is not None:
+            while self.is_full():
+                self._retire()
+            self._filling.future = self._submit(self._filling)
+            self._flying.append(self._filling)
+            self._filling = None
+
+    def _retire(self) -> None:
+        batch = self._flying[0]
+        if sum(batch.future.result()) != batch.nbytes:
+            raise FormatError(f"cannot read {batch.shard.path}: it was truncated during the load")
+        batch.shard.require_unchanged(batch.file)
+        for step in batch.afterwards:
+            step()
+        self._flying.popleft()
+        self._retired += 1
+        self._done_bytes += batch.nbytes - batch.gap_bytes
+        if self._report:
+            self._report(self._done_bytes)
+
+    def mark(self) -> int:
+        """For wait(): all that has been asked for so far."""
+        return self._retired + len(self._flying) + (self._filling is not None)
+
+    def wait(self, mark: int) -> None:
+        self.flush()
+        while self._retired < mark:
+            self._retire()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
+        with self._registrations, ExitStack() as aborts:
+            try:
+                if kind is None:
+                    self.wait(self.mark())
+            finally:
+                for batch in (*self._flying, self._filling):
+                    if batch is not None and hasattr(batch, "future"):
+                        aborts.callback(batch.future.abort)
+                self._flying.clear()
+                self._filling = None

@@ -1,0 +1,258 @@
+"""Slices, streams, existing arrays and memory, with no torch."""
+
+import io
+import os
+import sys
+import tracemalloc
+import weakref
+
+import ml_dtypes
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, basic_indices
+from support import filled, save_file, strided
+
+from accelrt import MismatchError, cuda, cufile, safetensors
+
+MIB = 1 << 20
+
+
+@pytest.fixture
+def file(tmp_path):
+    return tmp_path / "model.safetensors"
+
+
+def on_host(array):
+    return array if isinstance(array, np.ndarray) else array.numpy()
+
+
+def bytes_read():
+    return cufile.default_queue().stats()["bytes_read"]
+
+
+@pytest.mark.parametrize("device", [None, 0])
+@given(shape=array_shapes(min_dims=0, max_dims=4, min_side=0), last=st.sampled_from([(), (600,)]), data=st.data())
+def test_slices_are_numpys(file, monkeypatch, device, shape, last, data):
+    monkeypatch.setattr("accelrt.safetensors._reader._PIECE_BYTES", data.draw(st.sampled_from([3000, MIB])))
+    whole = np.arange(np.prod(shape + last), dtype="float64").reshape(shape + last)
+    index = data.draw(basic_indices(whole.shape, allow_newaxis=True))
+    save_file({"before": np.ones(3, "uint8"), "x": whole}, file)
+    loaded = on_host(safetensors.load(file, device, slices={"x": index})["x"])
+    np.testing.assert_array_equal(loaded, whole[index], strict=True)
+
+
+def test_a_slice_reads_little_more_than_itself(file, random):
+    save_file({"x": (whole := random.random((512, 512)))}, file)
+    for index in (np.s_[128:256], np.s_[:, 128:256]):
+        before, reports = bytes_read(), []
+        part = safetensors.load(file, slices={"x": index}, progress=lambda *done: reports.append(done))["x"]  # noqa: B023
+        assert (part == whole[index]).all() and reports[-1] == (part.nbytes, part.nbytes)
+        assert part.nbytes <= bytes_read() - before < part.nbytes + 4096
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "cause"),
+    [
+        ({"slices": {"y": 0}}, KeyError, "no tensor named 'y'"),
+        ({"slices": {"x": 2}}, IndexError, "tensor 'x': index 2"),
+        ({"slices": {"x": (0, 0, 0)}}, IndexError, "too many"),
+        ({"slices": {"x": [0]}}, TypeError, "tensor 'x'"),
+        ({"slices": {"x": np.s_[::0]}}, ValueError, "tensor 'x'"),
+        ({"slices": np.s_[:1]}, TypeError, "slices must map"),
+        ({"device": "gpu"}, ValueError, "device must be"),
+        ({"device": 0, "framework": "numpy"}, ValueError, "NumPy array cannot"),
+        ({"framework": "jax"}, ValueError, "framework must be"),
+        ({"cached": True, "direct": True}, ValueError, "exclude"),
+    ],
+)
+@pytest.mark.parametrize("function", [safetensors.load, safetensors.iterate])
+def test_bad_arguments(file, function, options, error, cause):
+    save_file({"x": np.ones((2, 2))}, file)
+    pytest.raises(error, function, file, **options).match(cause)
+
+
+def test_spellings_of_a_device(file):
+    save_file({"x": np.ones(2)}, file)
+    assert type(safetensors.load(file, "cpu")["x"]) is np.ndarray
+    assert [safetensors.load(file, device)["x"].device for device in ("cuda", "cuda:0", cuda.Device(0))] == [0] * 3
+
+
+def test_places_and_metadata(file, random):
+    safetensors.save(tensors := {"a": random.random(5), "b": random.random(3)}, file)
+    assert safetensors.metadata(file) == {}
+    safetensors.save(tensors, file.parent / "shards", {"note": "é"}, max_shard_bytes=40)
+    assert safetensors.metadata(file.parent / "shards") == {"note": "é"}
+    for name, info in safetensors.inspect(file.parent / "shards").items():
+        assert info.file.read_bytes()[info.offset :] == tensors[name].tobytes()
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_a_bar_is_shown_on_a_terminal(file, monkeypatch, is_terminal):
+    save_file({"x": np.ones(250_000)}, file)
+    monkeypatch.setattr(sys, "stderr", type("Stream", (io.StringIO,), {"isatty": lambda _: is_terminal})())
+    safetensors.load(file, progress=True)
+    assert sys.stderr.getvalue().split("\r")[-1] == (f"[{'#' * 30}] 2 of 2 MB\n" if is_terminal else "")
+
+
+def evict(path):
+    with path.open("rb") as opened:
+        os.fsync(opened.fileno())
+        os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        try:
+            os.preadv(opened.fileno(), [bytearray(1)], 0, os.RWF_NOWAIT)
+        except BlockingIOError:
+            return
+        except OSError:
+            pass
+    pytest.skip("the file system keeps its files in memory, or will not say")
+
+
+def test_only_what_is_not_cached_is_read_directly(file, random, monkeypatch):
+    save_file(expected := {"x": random.random(4 * MIB)}, file)
+    submit, directs = safetensors._reader.submit_rows, []
+    monkeypatch.setattr(safetensors._reader, "submit_rows", lambda *given: directs.append(given[2]) or submit(*given))
+    for is_cold, cached in [(False, False), (True, False), (True, True)]:
+        if is_cold:
+            evict(file)
+        np.testing.assert_equal(safetensors.load(file, cached=cached), expected)
+    assert directs == [False, True, False]
+
+
+def test_device_memory_is_not_lost_to_rounding(file, simulator, monkeypatch):
+    sizes = [3 * MIB] * 7 + [8192, 16 * MIB] + [3 * MIB] * 9
+    save_file({f"t{number}": np.full(size, number, "uint8") for number, size in enumerate(sizes)}, file)
+    empty, allocated = cuda.empty, []
+    monkeypatch.setattr(cuda, "empty", lambda *given: allocated.append((array := empty(*given)).nbytes) or array)
+    tensors = safetensors.load(file, 0)
+    assert sum(nbytes + -nbytes % (2 * MIB) for nbytes in allocated) < sum(sizes) + 2 * MIB and len(allocated) < 5
+    tensors.pop("t0").close()
+    assert all(x.ptr % 256 == 0 and (x.numpy() == int(name[1:])).all() for name, x in tensors.items())
+    assert "cuMemFree_v2" not in simulator.calls
+    del tensors["t8"]
+    assert simulator.calls["cuMemFree_v2"] == 1
+
+
+@pytest.mark.parametrize("device", [None, 0])
+@pytest.mark.parametrize("ahead_bytes", [0, 2500, 1 << 30])
+def test_iterate_yields_all_in_file_order(tmp_path, random, device, ahead_bytes):
+    tensors = {f"t{number:02}": random.random((number % 7, 20)) for number in range(30)}
+    safetensors.save(tensors, tmp_path, max_shard_bytes=3000)
+    found = safetensors.iterate(tmp_path, device, ahead_bytes=ahead_bytes, slices={"t03": np.s_[:, 1::2]})
+    tensors["t03"] = tensors["t03"][:, 1::2]
+    np.testing.assert_equal([(name, on_host(tensor)) for name, tensor in found], list(tensors.items()))
+
+
+def test_iterate_reads_ahead_within_its_limit(file):
+    save_file({f"t{number}": np.full(MIB, number, "uint8") for number in range(24)}, file)
+    tracemalloc.start()
+    tensors = safetensors.iterate(file, ahead_bytes=4 * MIB)
+    first = weakref.ref(next(tensors)[1])
+    held, _ = tracemalloc.get_traced_memory()
+    assert first() is None and [tensor[-1] for _, tensor in tensors] == list(range(1, 24))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held > 2.9 * MIB and peak < 5.5 * MIB
+
+
+@pytest.mark.parametrize("stop", ["close", "drop", "raise"])
+def test_stopping_early_leaves_nothing_in_flight(file, monkeypatch, open_descriptors, stop):
+    monkeypatch.setattr("accelrt.safetensors._load._GROUP_BYTES", 4 * MIB)
+    save_file({f"t{number}": np.ones(4 * MIB, "uint8") for number in range(12)}, file)
+    safetensors.load(file, keys=["t0"], direct=True)
+    before = open_descriptors()
+    if stop == "raise":
+        pytest.raises(ZeroDivisionError, safetensors.load, file, direct=True, progress=lambda done, _: done and 1 / 0)
+    else:
+        next(tensors := safetensors.iterate(file, direct=True))
+        if stop == "close":
+            tensors.close()
+        else:
+            del tensors
+        assert open_descriptors() == before
+    stats = cufile.default_queue().stats()
+    assert stats["in_flight"] == 0 and stats["submitted"] == stats["completed"] + stats["cancelled"] + stats["failed"]
+
+
+VIEWS = {
+    "whole": lambda x: x,
+    "transposed": lambda x: x.transpose(2, 0, 1),
+    "columns": lambda x: x[:, 1:3],
+    "reversed steps": lambda x: x[::-1, :, ::-3],
+    "one element": lambda x: x[1, 2, 3, ...],
+}
+
+
+@pytest.mark.parametrize("device", [None, 0])
+@pytest.mark.parametrize("dtype", ["float32", "float64", ml_dtypes.bfloat16])
+@pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
+def test_load_into_any_layout_and_dtype(file, random, monkeypatch, device, dtype, view):
+    monkeypatch.setattr("accelrt.safetensors._reader._PIECE_BYTES", 100)
+    expected = np.zeros((3, 4, 10), "float32")
+    values = np.asarray(random.random(view(expected).shape)).astype(dtype)
+    safetensors.save({"x": values}, file)
+    base = expected.copy() if device is None else cuda.to_device(expected)
+    view(expected)[...] = values
+    assert safetensors.load_into(file, {"x": view(base) if device is None else strided(base, view)}) == ([], [])
+    np.testing.assert_array_equal(on_host(base), expected)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_load_into_waits_for_a_stream(file, stream, dtype):
+    save_file({"x": np.full(1000, 2, dtype)}, file)
+    (target := filled(1000, 0)).fill_async(1, stream)
+    safetensors.load_into(file, {"x": target})
+    assert (target.numpy() == 2).all()
+
+
+def test_load_into_makes_no_second_copy(file, monkeypatch):
+    monkeypatch.setattr("accelrt.safetensors._reader._PIECE_BYTES", MIB // 4)
+    monkeypatch.setattr("accelrt.safetensors._reader._STAGED_BYTES", MIB)
+    save_file({name: np.ones((2048, 1024), "float32") for name in "abc"}, file)
+    targets = {"a": np.zeros((2048, 1024), "f4"), "b": np.zeros((1024, 2048), "f4").T, "c": np.zeros((2048, 1024), "f2")}
+    tracemalloc.start()
+    safetensors.load_into(file, targets)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 3 * MIB and all(target.all() for target in targets.values())
+
+
+@pytest.mark.parametrize(
+    ("targets", "error", "cause"),
+    [
+        ({}, MismatchError, "also has 'z'"),
+        ({"z": np.zeros(2, "c8"), "y": np.zeros(2)}, MismatchError, "lacks 'y'"),
+        ({"z": np.zeros(3, "c8")}, MismatchError, r"'z' has the shape \(2,\) in the checkpoint, but \(3,\)"),
+        ({"z": np.zeros(2)}, MismatchError, "cannot be converted to float64"),
+        ({"z": np.lib.stride_tricks.as_strided(np.zeros(1, "c8"), (2,), (0,))}, MismatchError, "expanded"),
+        ({"z": np.frombuffer(bytes(16), "c8")}, ValueError, "'z' is read-only"),
+        ({"z": [0, 0]}, TypeError, "'z' must be an array"),
+    ],
+)
+def test_load_into_checks_all_before_it_writes(file, targets, error, cause):
+    safetensors.save({"a": np.ones(2), "z": np.ones(2, "c8")}, file)
+    pytest.raises(error, safetensors.load_into, file, {"a": (first := np.zeros(2)), **targets}).match(cause)
+    assert not first.any()
+
+
+def test_load_into_returns_the_unmatched_names(file):
+    save_file({"a": np.arange(4.0), "b": np.ones(2)}, file)
+    targets = {"a": np.zeros(2), "c": np.zeros(2), "empty": np.zeros(0)}
+    error = pytest.raises(MismatchError, safetensors.load_into, file, targets).value
+    result = safetensors.load_into(file, targets, {"a": np.s_[2:]}, strict=False)
+    assert (result.missing, result.unexpected) == (error.missing, error.unexpected) == (["c", "empty"], ["b"])
+    assert targets["a"].tolist() == [2, 3]
+    pytest.raises(KeyError, safetensors.load_into, file, targets, {"typo": 0}).match("typo")
+
+
+def test_a_name_that_only_the_metadata_has_is_filled(file):
+    safetensors.save({"embed": np.arange(4.0)}, file, {"head": "embed", "half": "embed"})
+    shared = np.zeros(4)
+    for targets in (
+        {"embed": np.zeros(4), "head": np.zeros(4)},
+        {"head": np.zeros(4)},
+        {"embed": shared, "unnamed": shared, "half": shared[:2]},
+    ):
+        assert safetensors.load_into(file, targets) == ([], [])
+        assert all((array == np.arange(len(array))).all() for array in targets.values())

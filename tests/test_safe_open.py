@@ -1,0 +1,58 @@
+"""The drop-ins for NumPy, beside the safetensors package."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from accelrt import FormatError, safetensors
+from accelrt.safetensors import numpy as ours
+
+TENSORS = {"z": np.arange(24.0).reshape(2, 3, 4), "a": np.arange(5, dtype="int8"), "m": np.array(2, "float32")}
+
+
+@pytest.fixture
+def file(tmp_path):
+    ours.save_file(TENSORS, tmp_path / "file")
+    return tmp_path / "file"
+
+
+def all_answers(safe_open, path):
+    with safe_open(path, framework="np") as opened:
+        part = opened.get_slice("z")
+        answers = [opened.keys(), opened.offset_keys(), opened.metadata(), opened.get_tensor("m"), opened.get_tensors()]
+    indexes = np.s_[...], np.s_[1], np.s_[:, 1:], np.s_[-1, :2, 3], np.s_[..., 2:], []
+    return [*answers, part.get_shape(), part.get_dtype(), *(part[index] for index in indexes)]
+
+
+@pytest.mark.parametrize("metadata", [None, {"format": "np"}])
+def test_the_answers_are_the_packages(file, metadata):
+    package, theirs = pytest.importorskip("safetensors"), pytest.importorskip("safetensors.numpy")
+    ours.save_file(TENSORS, file, metadata)
+    np.testing.assert_equal(all_answers(safetensors.safe_open, file), all_answers(package.safe_open, file))
+    np.testing.assert_equal(ours.load_file(file), theirs.load_file(file))
+    np.testing.assert_equal(ours.load(file.read_bytes()), TENSORS)
+
+
+def test_threads_share_it_and_the_last_slice_closes_it(file, open_descriptors):
+    ours.load_file(file)
+    before, opened = open_descriptors(), safetensors.safe_open(file, "numpy")
+    part = opened.get_slice("z")
+    opened.__exit__(None, None, None)  # as transformers does, with no __enter__
+    file.unlink()
+    with ThreadPoolExecutor(4) as pool:
+        np.testing.assert_equal(list(pool.map(part.__getitem__, [0, 1] * 50)), [*TENSORS["z"]] * 50)
+    del part
+    assert open_descriptors() == before
+
+
+def test_errors(file):
+    with safetensors.safe_open(file, "np") as opened:
+        pytest.raises(safetensors.SafetensorError, opened.get_tensor, "absent").match("does not contain")
+        error = pytest.raises(safetensors.SafetensorError, opened.get_slice("a").__getitem__, 5).value
+    assert isinstance(error, IndexError)
+    pytest.raises(safetensors.SafetensorError, opened.keys).match("closed")
+    for arguments, options in [(["tf"], {}), (["np", "cuda"], {}), (["np"], {"backend": "x"})]:
+        pytest.raises(safetensors.SafetensorError, safetensors.safe_open, file, *arguments, **options).match("invalid")
+    pytest.raises(FileNotFoundError, ours.load_file, file.with_name("absent"))
+    pytest.raises(FormatError, ours.load, file.read_bytes()[:-1]).match("truncated")
