@@ -202,18 +202,54 @@ def test_file_to_device(compare: Any, stream: cuda.Stream, checkpoint: Path, bac
         steps: dict[str, Step] = {
             "accelrt File.read": lambda: file.read(target),
             "a bare pinned copy": lambda: cuda.copy(spare, pinned),
-            "accelrt safetensors.load": lambda: safetensors.load(checkpoint, 0, backend=backend),
         }
-        if torch and find_spec("safetensors"):
-            load_file = import_module("safetensors.torch").load_file
-            steps["safetensors.torch"] = lambda: load_file(str(checkpoint), "cuda")
         title = f"{size >> 20} MiB from a cached file to the device, by the {backend} route"
         result = race_once(compare, title, steps, stream)
     assert np.array_equal(target.numpy(), np.fromfile(checkpoint, "uint8"))
     if not SIMULATED:
         result.faster("accelrt File.read", "a bare pinned copy", 0.8)
-    if "safetensors.torch" in steps:
-        result.faster("accelrt safetensors.load", "safetensors.torch")
+
+
+def with_fastsafetensors(path: Path) -> dict[str, Any]:
+    with peer("fastsafetensors").fastsafe_open(str(path), device="cuda:0", nogds=True) as opened:
+        names = opened.keys()
+        return {name: opened.get_tensor(name) for name in names}
+
+
+def with_instanttensor(path: Path) -> dict[str, Any]:
+    with peer("instanttensor").safe_open(str(path), framework="pt", device=0) as opened:
+        return dict(opened.tensors())
+
+
+LOADERS: dict[str, Callable[[Path], dict[str, Any]]] = {
+    "safetensors": lambda path: import_module("safetensors.torch").load_file(str(path), "cuda"),
+    "fastsafetensors": with_fastsafetensors,
+    "instanttensor": with_instanttensor,
+}
+
+
+@pytest.mark.parametrize("rival", ["a bare pinned copy", *LOADERS])
+def test_checkpoint_to_device(compare: Any, stream: cuda.Stream, checkpoint: Path, rival: str) -> None:
+    """Each peer has a race of its own, so that one that fails here hides no other."""
+    size, expected = checkpoint.stat().st_size, safetensors.load(checkpoint)
+    steps: dict[str, Callable[[], Any]] = {}
+    if rival not in LOADERS:
+        pinned, spare = cuda.empty_pinned(size, "uint8"), cuda.empty(size, "uint8")
+        targets = {name: cuda.empty(array.shape) for name, array in expected.items()}
+        steps["accelrt load"] = lambda: safetensors.load(checkpoint, 0)
+        steps["accelrt load_into"] = lambda: safetensors.load_into(checkpoint, targets) and targets
+    elif torch and find_spec(rival):
+        steps["accelrt load"] = lambda: safetensors.load(checkpoint, "cuda", framework="torch")
+        steps[rival] = lambda: LOADERS[rival](checkpoint)
+    else:
+        pytest.skip(f"needs {rival}, and torch with a GPU")
+    for step in steps.values():
+        loaded = step()
+        assert all(np.array_equal(cuda.view(loaded[name]).numpy(), array) for name, array in expected.items())
+    steps.setdefault(rival, lambda: cuda.copy(spare, pinned))
+    result = race_once(compare, f"a cached checkpoint of {size >> 20} MiB to the device", steps, stream)
+    for name in [] if SIMULATED else list(steps)[:-1]:
+        result.faster(name, rival, 1 if rival in LOADERS else None)
 
 
 @pytest.mark.skipif(SIMULATED or not find_spec("kvikio"), reason="needs KvikIO with a GPU")

@@ -44,8 +44,7 @@ def weights(torch: Any) -> dict[str, Any]:
 @pytest.fixture
 def file(tmp_path: Path) -> Iterator[Path]:
     yield tmp_path / "model.safetensors"
-    for path in tmp_path.iterdir():
-        path.unlink()
+    empty(tmp_path)
 
 
 def sync(path: Path) -> None:
@@ -108,16 +107,18 @@ def test_save(compare: Any, theirs: Any, weights: Any, file: Path, durable: bool
             sync(path)
 
     contenders = {
-        "accelrt": timed(lambda: safetensors.save(weights, file, sync=durable), before=lambda: remove(file)),
-        "save_file": timed(save_file, before=lambda: remove(other)),
+        "accelrt": timed(lambda: safetensors.save(weights, file, sync=durable), before=lambda: empty(file.parent)),
+        "save_file": timed(save_file, before=lambda: empty(file.parent)),
     }
     title = f"saving 492 MB, {'synced' if durable else 'to the page cache'}"
     compare(title, contenders, "ms", 11).faster("accelrt", "save_file", 1)
+    safetensors.save(weights, file, sync=durable)
     assert file.read_bytes() == other.read_bytes()
 
 
-def remove(path: Path) -> None:
-    path.unlink(missing_ok=True)
+def empty(folder: Path) -> None:
+    for path in folder.iterdir():
+        path.unlink()
     os.sync()
 
 

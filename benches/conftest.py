@@ -27,9 +27,8 @@ def pytest_configure(config):
 
 
 def pytest_ignore_collect(collection_path, config):
-    if collection_path.name.startswith("bench_") and (collection_path.name == "bench_gpu.py") != config.getoption(
-        "--gpu"
-    ):
+    name = collection_path.name
+    if name.startswith("bench_") and name.startswith("bench_gpu") != config.getoption("--gpu"):
         return True
     return None
 

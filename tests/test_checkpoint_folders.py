@@ -118,8 +118,10 @@ def test_a_list_of_files(tmp_path, open_descriptors):
     assert max(most) - before < 40
     save_file({names[0]: np.ones(1)}, tmp_path / "again")
     for path, variant, cause in [([paths[0], tmp_path / "again"], None, "also in"), ([], None, "empty")]:
-        pytest.raises(ValueError, safetensors.load, path, variant=variant).match(cause)
-    pytest.raises(ValueError, safetensors.load, paths[0], variant="fp16").match("is a file")
+        with pytest.raises(ValueError, match=cause):
+            safetensors.load(path, variant=variant)
+    with pytest.raises(ValueError, match="is a file"):
+        safetensors.load(paths[0], variant="fp16")
 
 
 @pytest.mark.parametrize("count", [1, 20])
@@ -135,7 +137,8 @@ def test_a_file_that_is_replaced_during_a_load(tmp_path, count):
     if count == 1:
         np.testing.assert_equal(load(), {"0": np.arange(9.0)})
     else:  # too many to hold open
-        pytest.raises(FormatError, load).match("replaced")
+        with pytest.raises(FormatError, match="replaced"):
+            load()
 
 
 @pytest.mark.parametrize("new", [{"a": np.zeros(9)}, {"b": np.zeros(99)}, {}])
@@ -155,7 +158,8 @@ def test_a_folder_that_is_saved_again_between_two_headers(tmp_path, monkeypatch)
         return read_header(shard)
 
     monkeypatch.setattr(safetensors._shard.Shard, "read_header", read_and_save)
-    pytest.raises(FormatError, safetensors.load, tmp_path).match("replaced during the load")
+    with pytest.raises(FormatError, match="replaced during the load"):
+        safetensors.load(tmp_path)
 
 
 def test_deep_json_on_a_small_stack(tmp_path):

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, basic_indices
-from support import filled, save_file, strided
+from support import filled, run_python, save_file, strided
 
 from accelrt import MismatchError, cuda, cufile, safetensors
 
@@ -70,7 +70,8 @@ def test_a_slice_reads_little_more_than_itself(file, random):
 @pytest.mark.parametrize("function", [safetensors.load, safetensors.iterate])
 def test_bad_arguments(file, function, options, error, cause):
     save_file({"x": np.ones((2, 2))}, file)
-    pytest.raises(error, function, file, **options).match(cause)
+    with pytest.raises(error, match=cause):
+        function(file, **options)
 
 
 def test_spellings_of_a_device(file):
@@ -107,6 +108,26 @@ def evict(path):
         except OSError:
             pass
     pytest.skip("the file system keeps its files in memory, or will not say")
+
+
+@pytest.mark.parametrize("state", ["warm", "cold", "direct"])
+@pytest.mark.parametrize(("shape", "columns"), [((9000, 130), 33), ((70, 2000), 200), ((40, 5000), 1500)])
+def test_rows_of_every_width(file, random, state, shape, columns, backend):
+    save_file({"before": np.ones(3, "uint8"), "x": (whole := random.random(shape))}, file)
+    if state == "cold":
+        evict(file)
+    index = np.s_[:, -columns:]
+    loaded = safetensors.load(file, slices={"x": index}, direct=state == "direct", backend=backend)
+    np.testing.assert_array_equal(loaded["x"], whole[index])
+
+
+def test_rows_of_a_file_that_is_truncated(file):
+    save_file({"x": np.ones((4000, 128))}, file)
+    code = """
+        shorten = lambda done, _: done or os.truncate(sys.argv[1], 1 << 20)
+        safetensors.load(sys.argv[1], slices={"x": np.s_[:, :32]}, progress=shorten)
+    """
+    assert "truncated during the load" in run_python(code, file, devices=False, status=1).stderr
 
 
 def test_only_what_is_not_cached_is_read_directly(file, random, monkeypatch):
@@ -163,7 +184,8 @@ def test_stopping_early_leaves_nothing_in_flight(file, monkeypatch, open_descrip
     safetensors.load(file, keys=["t0"], direct=True)
     before = open_descriptors()
     if stop == "raise":
-        pytest.raises(ZeroDivisionError, safetensors.load, file, direct=True, progress=lambda done, _: done and 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            safetensors.load(file, direct=True, progress=lambda done, _: done and 1 / 0)
     else:
         next(tensors := safetensors.iterate(file, direct=True))
         if stop == "close":
@@ -210,7 +232,11 @@ def test_load_into_makes_no_second_copy(file, monkeypatch):
     monkeypatch.setattr("accelrt.safetensors._reader._PIECE_BYTES", MIB // 4)
     monkeypatch.setattr("accelrt.safetensors._reader._STAGED_BYTES", MIB)
     save_file({name: np.ones((2048, 1024), "float32") for name in "abc"}, file)
-    targets = {"a": np.zeros((2048, 1024), "f4"), "b": np.zeros((1024, 2048), "f4").T, "c": np.zeros((2048, 1024), "f2")}
+    targets = {
+        "a": np.zeros((2048, 1024), "f4"),
+        "b": np.zeros((1024, 2048), "f4").T,
+        "c": np.zeros((2048, 1024), "f2"),
+    }
     tracemalloc.start()
     safetensors.load_into(file, targets)
     _, peak = tracemalloc.get_traced_memory()
@@ -232,7 +258,8 @@ def test_load_into_makes_no_second_copy(file, monkeypatch):
 )
 def test_load_into_checks_all_before_it_writes(file, targets, error, cause):
     safetensors.save({"a": np.ones(2), "z": np.ones(2, "c8")}, file)
-    pytest.raises(error, safetensors.load_into, file, {"a": (first := np.zeros(2)), **targets}).match(cause)
+    with pytest.raises(error, match=cause):
+        safetensors.load_into(file, {"a": (first := np.zeros(2)), **targets})
     assert not first.any()
 
 
@@ -243,7 +270,8 @@ def test_load_into_returns_the_unmatched_names(file):
     result = safetensors.load_into(file, targets, {"a": np.s_[2:]}, strict=False)
     assert (result.missing, result.unexpected) == (error.missing, error.unexpected) == (["c", "empty"], ["b"])
     assert targets["a"].tolist() == [2, 3]
-    pytest.raises(KeyError, safetensors.load_into, file, targets, {"typo": 0}).match("typo")
+    with pytest.raises(KeyError, match="typo"):
+        safetensors.load_into(file, targets, {"typo": 0})
 
 
 def test_a_name_that_only_the_metadata_has_is_filled(file):

@@ -79,7 +79,8 @@ def test_save_waits_for_a_stream(tmp_path, stream):
 )
 def test_bad_input_makes_nothing(tmp_path, tensors, options, error, cause):
     for sharding in ({}, {"max_shard_bytes": 8}):
-        pytest.raises(error, safetensors.save, tensors, tmp_path / "new", **sharding | options).match(cause)
+        with pytest.raises(error, match=cause):
+            safetensors.save(tensors, tmp_path / "new", **(sharding | options))
     assert not os.listdir(tmp_path)
 
 
@@ -89,7 +90,9 @@ def test_shards_and_their_index(tmp_path, theirs):
     shards = [f"model-0000{number}-of-00003.safetensors" for number in (1, 1, 2, 3)]
     index = json.loads((folder / "model.safetensors.index.json").read_text())
     assert index == {"metadata": {"total_size": 104}, "weight_map": dict(zip(tensors, shards, strict=True))}
-    np.testing.assert_equal({name: theirs.load_file(folder / s)[name] for name, s in index["weight_map"].items()}, tensors)
+    np.testing.assert_equal(
+        {name: theirs.load_file(folder / s)[name] for name, s in index["weight_map"].items()}, tensors
+    )
 
 
 def test_a_folder_that_is_saved_again_keeps_only_the_new(tmp_path):

@@ -11,8 +11,28 @@ from accelrt import MismatchError, safetensors
 
 pytestmark = pytest.mark.torch
 
-DTYPES = """bool uint8 int8 uint16 int16 uint32 int32 uint64 int64 float16 bfloat16 float32 float64 complex64
-    float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu float4_e2m1fn_x2""".split()
+DTYPES = [
+    "bool",
+    "uint8",
+    "int8",
+    "uint16",
+    "int16",
+    "uint32",
+    "int32",
+    "uint64",
+    "int64",
+    "float16",
+    "bfloat16",
+    "float32",
+    "float64",
+    "complex64",
+    "float8_e4m3fn",
+    "float8_e4m3fnuz",
+    "float8_e5m2",
+    "float8_e5m2fnuz",
+    "float8_e8m0fnu",
+    "float4_e2m1fn_x2",
+]
 
 
 @pytest.fixture
@@ -117,7 +137,8 @@ def test_autograd_sees_the_change(torch, file):
     layer = torch.nn.Linear(2, 2)
     loss = layer(torch.ones(1, 2, requires_grad=True)).sum()
     safetensors.save(torch.nn.Linear(2, 2).state_dict(), file), safetensors.load_into(file, layer)
-    pytest.raises(RuntimeError, loss.backward).match("modified by an inplace operation")
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
     with torch.inference_mode():
         frozen = torch.nn.Linear(2, 2)
     assert safetensors.load_into(file, frozen) == ([], []) and torch.equal(frozen.weight, layer.weight)
@@ -125,8 +146,10 @@ def test_autograd_sees_the_change(torch, file):
 
 def test_modules_that_cannot_be_filled(torch, file):
     safetensors.save(torch.nn.Linear(2, 2).state_dict(), file)
-    pytest.raises(ValueError, safetensors.load_into, file, torch.nn.Linear(2, 2, device="meta")).match("'weight'.*meta")
-    pytest.raises(MismatchError, safetensors.load_into, file, torch.nn.Linear(3, 2)).match("'weight' has the shape")
+    with pytest.raises(ValueError, match="'weight'.*meta"):
+        safetensors.load_into(file, torch.nn.Linear(2, 2, device="meta"))
+    with pytest.raises(MismatchError, match="'weight' has the shape"):
+        safetensors.load_into(file, torch.nn.Linear(3, 2))
 
 
 def test_models_cross_between_the_two_packages(torch, file, theirs, ours):
@@ -136,10 +159,14 @@ def test_models_cross_between_the_two_packages(torch, file, theirs, ours):
     ours.save_model(target, file)
     assert file.read_bytes() == expected and contents(target.state_dict()) == contents(saved.state_dict())
     for package in (theirs, ours):
-        pytest.raises(RuntimeError, package.save_file, saved.state_dict(), file).match("share memory")
-        pytest.raises(ValueError, package.save_file, {"x": torch.ones(2, 3).T}, file).match("non contiguous")
-        pytest.raises(ValueError, package.save_file, {"x": np.ones(1)}, file).match("invalid")
-        pytest.raises(RuntimeError, package.load_model, torch.nn.Linear(1, 1), file).match("Linear")
+        with pytest.raises(RuntimeError, match="share memory"):
+            package.save_file(saved.state_dict(), file)
+        with pytest.raises(ValueError, match="non contiguous"):
+            package.save_file({"x": torch.ones(2, 3).T}, file)
+        with pytest.raises(ValueError, match="invalid"):
+            package.save_file({"x": np.ones(1)}, file)
+        with pytest.raises(RuntimeError, match="Linear"):
+            package.load_model(torch.nn.Linear(1, 1), file)
 
 
 def test_safe_open_gives_torchs_slices(torch, file):
@@ -148,7 +175,8 @@ def test_safe_open_gives_torchs_slices(torch, file):
         part = safetensors.safe_open(file, "pt", device).get_slice("x")
         assert torch.equal(part[..., 1:5:2].cpu(), whole[..., 1:5:2]) and part[0].is_cuda == (device != "cpu")
     assert safetensors.safe_open(file, "pt", "meta").get_tensor("x").is_meta
-    pytest.raises(safetensors.SafetensorError, safetensors.safe_open, file, "pt", "nowhere").match("invalid")
+    with pytest.raises(safetensors.SafetensorError, match="invalid"):
+        safetensors.safe_open(file, "pt", "nowhere")
 
 
 RANK = """

@@ -48,11 +48,16 @@ def test_threads_share_it_and_the_last_slice_closes_it(file, open_descriptors):
 
 def test_errors(file):
     with safetensors.safe_open(file, "np") as opened:
-        pytest.raises(safetensors.SafetensorError, opened.get_tensor, "absent").match("does not contain")
+        with pytest.raises(safetensors.SafetensorError, match="does not contain"):
+            opened.get_tensor("absent")
         error = pytest.raises(safetensors.SafetensorError, opened.get_slice("a").__getitem__, 5).value
     assert isinstance(error, IndexError)
-    pytest.raises(safetensors.SafetensorError, opened.keys).match("closed")
+    with pytest.raises(safetensors.SafetensorError, match="closed"):
+        opened.keys()
     for arguments, options in [(["tf"], {}), (["np", "cuda"], {}), (["np"], {"backend": "x"})]:
-        pytest.raises(safetensors.SafetensorError, safetensors.safe_open, file, *arguments, **options).match("invalid")
-    pytest.raises(FileNotFoundError, ours.load_file, file.with_name("absent"))
-    pytest.raises(FormatError, ours.load, file.read_bytes()[:-1]).match("truncated")
+        with pytest.raises(safetensors.SafetensorError, match="invalid"):
+            safetensors.safe_open(file, *arguments, **options)
+    with pytest.raises(FileNotFoundError):
+        ours.load_file(file.with_name("absent"))
+    with pytest.raises(FormatError, match="truncated"):
+        ours.load(file.read_bytes()[:-1])

@@ -16,6 +16,7 @@ from accelrt.cufile._move cimport RUN_BYTES, RUN_LIMIT, by_cufile, move, move_ru
 from accelrt.cufile._paths cimport PATH_CHUNK, group_paths, move_path
 from accelrt.cufile._posix cimport read_if_cached
 from accelrt.cufile._state cimport BLOCKING, BY_PATH, CACHED, DIRECT_ALIGNMENT, DISK, NO_WAY, NONE, SYNC, FileState
+from accelrt.cufile._strided cimport read_rows, rows_are_cached
 
 cdef enum:
     LEAST_CHUNK = 512 << 10    # less than this, or fewer than
@@ -44,7 +45,7 @@ cdef Way way_of(const Request* request, int64_t file_size) noexcept nogil:
         return BLOCKING
     if not transfer.direct:
         return BLOCKING if transfer.write else CACHED
-    if (<uintptr_t>transfer.ptr | transfer.offset | transfer.size) % DIRECT_ALIGNMENT:
+    if request.pitch or (<uintptr_t>transfer.ptr | transfer.offset | transfer.size) % DIRECT_ALIGNMENT:
         return BLOCKING
     if transfer.write:
         return BLOCKING if request.file.in_order else DISK
@@ -153,7 +154,7 @@ cdef void cut_run(Job* job, Piece* piece) noexcept nogil:
         other = first + piece.count
         if other.file != first.file or other.way != first.way or other.transfer.device != first.transfer.device:
             break
-        if not 0 < other.transfer.size <= room - piece.nbytes:
+        if other.pitch or not 0 < other.transfer.size <= room - piece.nbytes:
             break
         piece.nbytes += other.transfer.size
         piece.count += 1
@@ -196,6 +197,8 @@ cdef bint cut(Job* job, Piece* piece) noexcept nogil:
         job.next_sync, piece.nbytes = job.next_sync + 1, 0
     elif piece.way == BY_PATH:
         job.next, piece.nbytes = job.next + 1, min(piece.nbytes, <int64_t>PATH_CHUNK)
+    elif request.pitch:
+        job.next += 1
     elif request.transfer.size > chunk_for(job, request):
         return cut_chunk(job, piece)
     else:
@@ -227,6 +230,10 @@ cdef bint run_piece(Piece* piece) noexcept nogil:
         move_path(piece.job.requests, piece.first, piece.job.sync, &piece.job.aborted)
     elif piece.way == SYNC:
         piece.part.result = 0 if fdatasync(piece.first.file.descriptor) == 0 else system_failure(errno)
+    elif piece.first.pitch:
+        if piece.way == CACHED and not rows_are_cached(piece.first):
+            return False
+        piece.part.result = read_rows(piece.first, piece.way == CACHED)
     elif piece.way == CACHED and piece.count == 0:
         return read_if_cached(piece.first.file, &piece.part)
     elif piece.way == CACHED:
@@ -259,7 +266,7 @@ cdef void record(Piece* piece) noexcept nogil:
         for index in range(job.count if result < 0 else 0):
             if job.requests[index].file == piece.first.file and job.requests[index].transfer.result >= 0:
                 job.requests[index].transfer.result = result
-    elif piece.way == CACHED and piece.count:
+    elif piece.way == CACHED and piece.count and not piece.first.pitch:
         for index in range(piece.count):
             if piece.first[index].way == DISK:
                 add_cold(job, piece.first + index)
@@ -290,7 +297,7 @@ cdef bint read_at_once(Job* job) noexcept nogil:
     if job.nbytes > AT_ONCE_BYTES or job.count > RUN_LIMIT:
         return False
     for index in range(job.count):
-        if job.requests[index].way != CACHED:
+        if job.requests[index].way != CACHED or job.requests[index].pitch:
             return False
     for index in range(job.count):
         request = &job.requests[index]

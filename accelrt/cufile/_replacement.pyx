@@ -14,6 +14,7 @@ cdef extern from "<fcntl.h>" nogil:
     enum:
         SYNC_FILE_RANGE_WRITE
     int sync_file_range(int descriptor, long offset, long size, unsigned int flags)
+    int fallocate(int descriptor, int mode, long offset, long size)
 
 
 @cython.final
@@ -38,6 +39,11 @@ cdef class Replacement:
             status = open_draft(&self.draft, name, False)
         check_io(self, status)
         self.file = file_to_write(self.draft.descriptor, self.path)
+
+    def reserve(self, long size):
+        """Set aside its blocks, which makes writing faster. A failure shows when it is written."""
+        with nogil:
+            fallocate(self.draft.descriptor, 0, 0, size)
 
     def start_sync(self):
         """Have the disk start on what is written so far. A failure shows when it is published."""

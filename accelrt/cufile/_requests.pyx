@@ -123,7 +123,7 @@ cdef class Requests:
         cdef Span span
         owner = take(buf, &span, READABLE if job.write else WRITABLE, "buf")
         describe_transfer(&request.transfer, &span, offset, size, buf_offset, job.write)
-        request.file, request.path, request.transfer.direct = file, path, self.direct
+        request.file, request.path, request.transfer.direct, request.pitch = file, path, self.direct, 0
         if file != NULL:
             check(admit(file, &request.transfer))
         elif span.device != HOST and span.device != self.device:

@@ -64,6 +64,8 @@ cdef struct Request:
     Transfer transfer
     FileState* file   # entered by whoever made the job; NULL for a path
     const char* path
+    int64_t pitch     # 0; or a read is of rows that are so far apart in the file, and is never cut
+    int64_t width     # of each such row
     Way way
     bint leads        # the first of its path's group; or of its file, in a job that syncs
     int64_t next      # the next of that group, or of the cold ones

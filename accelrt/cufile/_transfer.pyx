@@ -74,7 +74,7 @@ cdef Status admit(FileState* file, Transfer* transfer) noexcept nogil:
 cdef Status share(FileState* file, const Transfer* transfer, Watch* watch) noexcept nogil:
     cdef Request request
     cdef Job job
-    request.transfer, request.file, request.path = transfer[0], file, NULL
+    request.transfer, request.file, request.path, request.pitch = transfer[0], file, NULL, 0
     job.requests, job.count, job.write, job.sync, job.priority = &request, 1, transfer.write, False, 0
     return start_job(&job) or run_job(default_scheduler, &job, watch) or request.transfer.result
 

@@ -7,7 +7,7 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 # Runs that are narrower and closer than these cost less to read together, with the gaps between them.
-_NARROW_BYTES = 256
+_NARROW_BYTES = 64
 _NEAR_BYTES = 4096
 
 

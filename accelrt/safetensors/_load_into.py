@@ -141,7 +141,9 @@ def load_into(
         checkpoint.require_names(name for name in indexes if name not in state)
         targets = {name: _target(name, array) for name, array in state.items() if name not in made_up}
         sources, unmatched = _match(checkpoint, state, targets)
-        parts = {name: part_of(entry, indexes.get(name, indexes.get(entry.name, ...))) for name, entry in sources.items()}
+        parts = {
+            name: part_of(entry, indexes.get(name, indexes.get(entry.name, ...))) for name, entry in sources.items()
+        }
 
         handed = {name: Allocator("torch", None).one(sources[name], parts[name].shape) for name in made_up & {*sources}}
         for name, tensor in handed.items():

@@ -20,9 +20,9 @@ from accelrt.safetensors._region import Region
 from accelrt.safetensors._shard import Shard
 
 _BATCHES = 8
-_BATCH_ROWS = 8192
-_PIECE_BYTES = 8 << 20  # of a tensor that cannot be read straight into its place
-_STAGED_BYTES = 32 << 20  # of such pieces, in flight
+_BATCH_READS = 8192
+_PIECE_BYTES = 4 << 20  # of a tensor that is not one stretch of the file and of memory
+_STAGED_BYTES = 24 << 20  # of pieces in flight that cannot be read straight into their place
 _REGISTERED_BYTES = 16 << 20  # registering less costs more than it saves
 # The kernel's read-ahead serves smaller batches, and smaller reads, better than direct reads would.
 _DIRECT_BATCH_BYTES = 4 << 20
@@ -70,7 +70,8 @@ class Reader:
 
     def _batch_for(self, shard: Shard) -> _Batch:
         batch = self._filling
-        if batch is None or batch.shard is not shard or batch.nbytes >= self._batch_bytes or batch.rows >= _BATCH_ROWS:
+        is_full = batch is not None and (batch.nbytes >= self._batch_bytes or len(batch.reads) >= _BATCH_READS)
+        if batch is None or batch.shard is not shard or is_full:
             self.flush()
             last = self._flying[-1] if self._flying else None
             batch = self._filling = _Batch(shard, last.file if last and last.shard is shard else shard.file())
@@ -106,7 +107,7 @@ class Reader:
         flips, converts = source.flips(), needs_conversion(entry, target)
         runs = source.part(flips).runs(with_gaps=True)
         nbytes = runs.total_rows * runs.width
-        if max(nbytes, target.layout.nbytes) > _PIECE_BYTES or runs.total_rows > _BATCH_ROWS:
+        if max(nbytes, target.layout.nbytes) > _PIECE_BYTES or runs.total_rows // runs.rows > _BATCH_READS:
             for source_half, target_half in zip(source.halves(), target.halves(), strict=True):
                 self._read_piece(entry, source_half, target_half)
             return
@@ -127,7 +128,11 @@ class Reader:
             self.flush()
 
     def _goes_direct(self, batch: _Batch) -> bool:
-        if self._cached or batch.shard.direct or batch.nbytes < max(_DIRECT_BATCH_BYTES, batch.rows * _DIRECT_ROW_BYTES):
+        if (
+            self._cached
+            or batch.shard.direct
+            or batch.nbytes < max(_DIRECT_BATCH_BYTES, batch.rows * _DIRECT_ROW_BYTES)
+        ):
             return False
         return is_mostly_uncached(batch.file.fileno(), [(offset, width) for _, _, offset, width, _, _ in batch.reads])
 

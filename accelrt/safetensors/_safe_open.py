@@ -73,7 +73,7 @@ class Slice:
         return self._destination.read(self._entry)[index]
 
 
-class safe_open:  # noqa: N801
+class safe_open:
     """One file, opened as the safetensors package's safe_open does. Threads may share it.
 
     `framework` is "pt" or "np". `backend` is the package's "mmap" or "pread"; with either, tensors own their memory.

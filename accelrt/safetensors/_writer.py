@@ -70,6 +70,7 @@ class Contents:
         if len(encoded) > HEADER_LIMIT:
             raise ValueError(f"the names and the metadata take {len(encoded)} bytes; the limit is {HEADER_LIMIT}")
         self.header = len(encoded).to_bytes(LENGTH_BYTES, "little") + encoded
+        self._nbytes = len(self.header) + end
 
     def to_bytes(self) -> bytes:
         return b"".join([self.header, *(piece.data for region in self.regions for piece in _packed(region))])
@@ -88,6 +89,7 @@ class Contents:
 
     def write(self, path: Path, sync: bool) -> None:
         with Replacement(path) as replacement:
+            replacement.reserve(self._nbytes)
             group, written, end = [], 0, 0
             for array, size, start in self._stretches():
                 group.append((array, end, size, start))
