@@ -266,7 +266,9 @@ def test_load_into_checks_all_before_it_writes(file, targets, error, cause):
 def test_load_into_returns_the_unmatched_names(file):
     save_file({"a": np.arange(4.0), "b": np.ones(2)}, file)
     targets = {"a": np.zeros(2), "c": np.zeros(2), "empty": np.zeros(0)}
-    error = pytest.raises(MismatchError, safetensors.load_into, file, targets).value
+    with pytest.raises(MismatchError) as caught:
+        safetensors.load_into(file, targets)
+    error = caught.value
     result = safetensors.load_into(file, targets, {"a": np.s_[2:]}, strict=False)
     assert (result.missing, result.unexpected) == (error.missing, error.unexpected) == (["c", "empty"], ["b"])
     assert targets["a"].tolist() == [2, 3]

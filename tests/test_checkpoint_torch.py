@@ -155,7 +155,8 @@ def test_modules_that_cannot_be_filled(torch, file):
 def test_models_cross_between_the_two_packages(torch, file, theirs, ours):
     theirs.save_model(saved := model(torch, 1), file)
     expected = file.read_bytes()
-    assert ours.load_model(target := model(torch, 2), file) == theirs.load_model(model(torch, 3), file)
+    target = model(torch, 2)
+    assert ours.load_model(target, file) == theirs.load_model(model(torch, 3), file)
     ours.save_model(target, file)
     assert file.read_bytes() == expected and contents(target.state_dict()) == contents(saved.state_dict())
     for package in (theirs, ours):

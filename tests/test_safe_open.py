@@ -50,8 +50,9 @@ def test_errors(file):
     with safetensors.safe_open(file, "np") as opened:
         with pytest.raises(safetensors.SafetensorError, match="does not contain"):
             opened.get_tensor("absent")
-        error = pytest.raises(safetensors.SafetensorError, opened.get_slice("a").__getitem__, 5).value
-    assert isinstance(error, IndexError)
+        for error in (safetensors.SafetensorError, IndexError):
+            with pytest.raises(error, match="out of range"):
+                opened.get_slice("a")[5]
     with pytest.raises(safetensors.SafetensorError, match="closed"):
         opened.keys()
     for arguments, options in [(["tf"], {}), (["np", "cuda"], {}), (["np"], {"backend": "x"})]:

@@ -79,7 +79,7 @@ class Allocator:
         import numpy
 
         self._numpy = numpy
-        self._torch_device = self._torch and self._torch.device("cpu" if self.device is None else self.device)
+        self._torch_device = self._torch and self._torch.device("cpu" if self.device is None else f"cuda:{self.device}")
 
     def _torch_dtype(self, entry: Entry) -> Any:
         name = TORCH_F4 if entry.code == "F4" else entry.dtype_name
