@@ -98,16 +98,17 @@ def test_a_bar_is_shown_on_a_terminal(file, monkeypatch, is_terminal):
 
 
 def evict(path):
+    """Whether the file system then says that it is not cached. A fast disk may answer before it is asked."""
+    said = []
     with path.open("rb") as opened:
         os.fsync(opened.fileno())
-        os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        try:
-            os.preadv(opened.fileno(), [bytearray(1)], 0, os.RWF_NOWAIT)
-        except BlockingIOError:
-            return
-        except OSError:
-            pass
-    pytest.skip("the file system keeps its files in memory, or will not say")
+        for offset in range(1, 9):
+            os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            try:
+                os.preadv(opened.fileno(), [bytearray(1)], offset << 16, os.RWF_NOWAIT)
+            except OSError as error:
+                said.append(isinstance(error, BlockingIOError))
+    return any(said)
 
 
 @pytest.mark.parametrize("state", ["warm", "cold", "direct"])
@@ -135,8 +136,8 @@ def test_only_what_is_not_cached_is_read_directly(file, random, monkeypatch):
     submit, directs = safetensors._reader.submit_rows, []
     monkeypatch.setattr(safetensors._reader, "submit_rows", lambda *given: directs.append(given[2]) or submit(*given))
     for is_cold, cached in [(False, False), (True, False), (True, True)]:
-        if is_cold:
-            evict(file)
+        if is_cold and not evict(file):
+            pytest.skip("the file system keeps its files in memory, or will not say")
         np.testing.assert_equal(safetensors.load(file, cached=cached), expected)
     assert directs == [False, True, False]
 

@@ -1,5 +1,6 @@
 """Checkpoints with real torch and transformers. On the simulator torch can copy to a device, but not compute there."""
 
+import inspect
 import sys
 import textwrap
 
@@ -152,6 +153,17 @@ def test_modules_that_cannot_be_filled(torch, file):
         safetensors.load_into(file, torch.nn.Linear(3, 2))
 
 
+@pytest.mark.parametrize(("name", "count"), [("torch", 8), ("numpy", 4)])
+def test_the_drop_ins_take_the_packages_arguments(torch, name, count):
+    def parameters(function):
+        return [(each.name, each.kind, each.default) for each in inspect.signature(function).parameters.values()]
+
+    ours, theirs = (pytest.importorskip(f"{prefix}safetensors.{name}") for prefix in ("accelrt.", ""))
+    assert len(ours.__all__) == count
+    for function in ours.__all__:
+        assert parameters(getattr(ours, function)) == parameters(getattr(theirs, function)), function
+
+
 def test_models_cross_between_the_two_packages(torch, file, theirs, ours):
     theirs.save_model(saved := model(torch, 1), file)
     expected = file.read_bytes()
@@ -168,6 +180,13 @@ def test_models_cross_between_the_two_packages(torch, file, theirs, ours):
             package.save_file({"x": np.ones(1)}, file)
         with pytest.raises(RuntimeError, match="Linear"):
             package.load_model(torch.nn.Linear(1, 1), file)
+
+
+def test_load_model_reports_ties_as_the_package_does(torch, file, theirs, ours):
+    for saved_tied in (True, False):
+        theirs.save_model(model(torch, 1, saved_tied), file)
+        results = [package.load_model(model(torch, 2, not saved_tied), file, False) for package in (ours, theirs)]
+        assert results[0] == results[1] and any(results[0])
 
 
 def test_safe_open_gives_torchs_slices(torch, file):

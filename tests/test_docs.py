@@ -23,6 +23,7 @@ MODULES = [
     ".neuron",
     ".neff",
     ".safetensors",
+    ".safetensors.numpy",
     ".testing",
     ".cli",
 ]
@@ -72,6 +73,14 @@ def test_the_code_runs(page, tmp_path):
         assert "passed" in run(command, cwd=tmp_path).stdout
     else:
         assert run_python(STAND_INS + "import page\nprint(simulator.violations)", cwd=tmp_path).stdout.endswith("[]\n")
+
+
+@pytest.mark.simulator
+@pytest.mark.torch
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "py")], ids=lambda page: page.name)
+def test_the_code_that_needs_torch_runs(page, tmp_path):
+    code = "\n".join([*blocks(page, "py"), "print(simulator.violations)"])
+    assert run_python(code, torch=True, cwd=tmp_path).stdout.endswith("[]\n")
 
 
 def test_links_lead_somewhere():

@@ -63,7 +63,7 @@ class Checkpoint:
             raise TypeError(f"path must be a path or a list of them, not {type(path).__name__}")
         if not files:
             raise ValueError("path is an empty list of files")
-        if variant and files[0].stat():
+        if variant and files[0].exists():
             raise ValueError(f"variant chooses among the files of a folder, but {files[0]} is a file")
         return files
 

@@ -80,8 +80,8 @@ cdef int read_shape(Scanner scanner, Entry entry) except -1:
 cdef int read_offsets(Scanner scanner, Entry entry) except -1:
     if scanner.peek() != b"[":
         scanner.refuse(f"tensor {entry.name!r} has data_offsets that are not two offsets")
-    cdef bint has_two = scanner.enter() and scanner.size(&entry.begin) and scanner.has_more() and scanner.size(&entry.end)
-    if not has_two or scanner.has_more():
+    cdef bint has_begin = scanner.enter() and scanner.size(&entry.begin) and scanner.has_more()
+    if not (has_begin and scanner.size(&entry.end)) or scanner.has_more():
         raise FormatError(f"tensor {entry.name!r} has data_offsets that are not two offsets")
     return 0
 
@@ -142,8 +142,8 @@ cdef int check_size(Entry entry) except -1:
     if overflows or product_overflows(bits, entry.bits, &bits):
         raise FormatError(f"the size of tensor {entry.name!r} overflows 64 bits")
     if bits % 8 or bits // 8 != nbytes:
-        shape = list(entry.shape[:50])
-        raise FormatError(f"tensor {entry.name!r} is {entry.code} {shape!r:.200}, which does not make its {nbytes} bytes")
+        kind = f"{entry.code} {list(entry.shape[:50])!r:.200}"
+        raise FormatError(f"tensor {entry.name!r} is {kind}, which does not make its {nbytes} bytes")
     if entry.bits < 8:
         row_bytes, spare_bits = divmod(entry.shape[-1] * entry.bits, 8)
         entry.shape = (nbytes,) if spare_bits else (*entry.shape[:-1], row_bytes)

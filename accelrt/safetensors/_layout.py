@@ -14,7 +14,10 @@ _NEAR_BYTES = 4096
 def is_basic(index: object) -> bool:
     """Whether NumPy would give a view for it."""
     return all(
-        item is None or item is ... or type(item) is slice or (isinstance(item, Integral) and type(item) is not bool)
+        item is None
+        or item is ...
+        or type(item) is slice
+        or (isinstance(item, Integral) and not isinstance(item, bool))
         for item in (index if isinstance(index, tuple) else (index,))
     )
 

@@ -69,15 +69,16 @@ cdef Status enqueue_one_by_one(CUstream stream, const Rows* rows) noexcept nogil
 
 cdef Status enqueue_rows(CUstream stream, const Rows* rows) noexcept nogil:
     cdef CUDA_MEMCPY2D copy
+    cdef CUdeviceptr address = <CUdeviceptr>rows.on_device
     if rows.count == 1 or not rows.width <= rows.pitch <= INT32_MAX:  # the pitches that the driver takes
         return enqueue_one_by_one(stream, rows)
     memset(&copy, 0, sizeof(copy))
     copy.WidthInBytes, copy.Height = rows.width, rows.count
     if rows.to_device:
         copy.srcMemoryType, copy.srcHost, copy.srcPitch = CU_MEMORYTYPE_HOST, rows.on_host, rows.width
-        copy.dstMemoryType, copy.dstDevice, copy.dstPitch = CU_MEMORYTYPE_DEVICE, <CUdeviceptr>rows.on_device, rows.pitch
+        copy.dstMemoryType, copy.dstDevice, copy.dstPitch = CU_MEMORYTYPE_DEVICE, address, rows.pitch
     else:
-        copy.srcMemoryType, copy.srcDevice, copy.srcPitch = CU_MEMORYTYPE_DEVICE, <CUdeviceptr>rows.on_device, rows.pitch
+        copy.srcMemoryType, copy.srcDevice, copy.srcPitch = CU_MEMORYTYPE_DEVICE, address, rows.pitch
         copy.dstMemoryType, copy.dstHost, copy.dstPitch = CU_MEMORYTYPE_HOST, rows.on_host, rows.width
     return vendor.cuMemcpy2DAsync_v2(&copy, stream)
 

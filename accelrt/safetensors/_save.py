@@ -131,7 +131,8 @@ def save(
         target.mkdir(parents=True, exist_ok=True)
         with _saving_in(target, sync):
             _save_shards(target, shards, contents, sync)
-    elif target.is_dir():
+    elif target.is_dir() or os.fsdecode(path).endswith("/"):
+        target.mkdir(parents=True, exist_ok=True)
         with _saving_in(target, sync):
             Contents(regions, metadata).write(target / SINGLE_FILE, sync)
             (target / INDEX_FILE).unlink(missing_ok=True)

@@ -3,13 +3,10 @@
 import os
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
 
 import torch
 
-from accelrt.errors import MismatchError
-from accelrt.safetensors import _checkpoint, _load_into, _safe_open, _writer
-from accelrt.safetensors._region import Region
+from accelrt.safetensors import _checkpoint, _safe_open, _writer
 
 __all__ = ["load", "load_file", "load_model", "save", "save_file", "save_model", "storage_ptr", "storage_size"]
 
@@ -24,24 +21,16 @@ def storage_size(tensor: torch.Tensor) -> int:
     return int(tensor.untyped_storage().nbytes())
 
 
-def _regions(tensors: dict[str, torch.Tensor]) -> dict[str, Region]:
-    if not isinstance(tensors, dict):
-        raise ValueError(f"tensors must be a dict of torch tensors, not {type(tensors).__name__}")
+def _sharing(tensors: dict[str, torch.Tensor]) -> list[list[str]]:
+    """The groups of names whose bytes overlap in one storage."""
+    by_storage = defaultdict(list)
     for name, tensor in tensors.items():
-        if not isinstance(tensor, torch.Tensor):
-            raise ValueError(f"tensor {name!r} is invalid: it must be a torch tensor, not {type(tensor).__name__}")
-    reachable = ("cpu", "cuda", "meta")  # the last is refused by name
-    return _writer.regions_of({name: t if t.device.type in reachable else t.cpu() for name, t in tensors.items()})
-
-
-def _sharing(regions: dict[str, Region]) -> list[list[str]]:
-    """The groups of names whose bytes overlap."""
-    by_device = defaultdict(list)
-    for name, region in regions.items():
-        if region.layout.nbytes:
-            by_device[region.device].append((*region.layout.bounds(), name))
+        if tensor.layout == torch.strided and tensor.numel() and tensor.data_ptr():
+            last = sum((extent - 1) * stride for extent, stride in zip(tensor.shape, tensor.stride(), strict=True))
+            place = tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.element_size(), name
+            by_storage[tensor.device, storage_ptr(tensor), storage_size(tensor)].append(place)
     groups: list[list[str]] = []
-    for places in by_device.values():
+    for places in by_storage.values():
         reached = 0
         for start, end, name in sorted(places):
             if start >= reached:
@@ -51,11 +40,27 @@ def _sharing(regions: dict[str, Region]) -> list[list[str]]:
     return [sorted(group) for group in groups if len(group) > 1]
 
 
-def _contents(regions: dict[str, Region], metadata: dict[str, str] | None) -> _writer.Contents:
-    """It refuses what the package does, since callers rely on that. accelrt.safetensors.save takes both."""
-    if shared := _sharing(regions):
+def _covering(tensors: dict[str, torch.Tensor], names: list[str]) -> str:
+    """The first that has all of the storage which they share."""
+    for name in names:
+        if tensors[name].nbytes == storage_size(tensors[name]):
+            return name
+    raise RuntimeError(f"the tensors {names} share memory, but none of them covers all of it")
+
+
+def _contents(
+    tensors: dict[str, torch.Tensor], metadata: dict[str, str] | None, takes_strided: bool = False
+) -> _writer.Contents:
+    """It refuses what the package does, since callers rely on that. accelrt.safetensors.save takes more."""
+    if not isinstance(tensors, dict):
+        raise ValueError(f"tensors must be a dict of torch tensors, not {type(tensors).__name__}")
+    for name, tensor in tensors.items():
+        if not isinstance(tensor, torch.Tensor):
+            raise ValueError(f"tensor {name!r} is invalid: it must be a torch tensor, not {type(tensor).__name__}")
+    regions = _writer.regions_of({name: t if t.is_cuda else t.cpu() for name, t in tensors.items()})
+    if shared := _sharing(tensors):
         raise RuntimeError(f"some tensors share memory, and would be loaded apart: {shared}. save_model() keeps a tie")
-    if strided := [name for name, region in regions.items() if not region.is_contiguous]:
+    if not takes_strided and (strided := [name for name, tensor in tensors.items() if not tensor.is_contiguous()]):
         raise ValueError(f"a non contiguous tensor cannot be saved: call contiguous() on {strided}")
     return _writer.Contents(regions, metadata)
 
@@ -77,12 +82,12 @@ def save_file(
     tensors: dict[str, torch.Tensor], filename: _checkpoint.OnePath, metadata: dict[str, str] | None = None
 ) -> None:
     """Write the tensors as one file, which takes its name only when complete. It does not wait for the storage."""
-    _contents(_regions(tensors), metadata).write(Path(os.fsdecode(filename)), sync=False)
+    _contents(tensors, metadata).write(Path(os.fsdecode(filename)), sync=False)
 
 
 def save(tensors: dict[str, torch.Tensor], metadata: dict[str, str] | None = None) -> bytes:
     """The bytes of the file that save_file() would write."""
-    return _contents(_regions(tensors), metadata).to_bytes()
+    return _contents(tensors, metadata).to_bytes()
 
 
 def save_model(
@@ -92,15 +97,13 @@ def save_model(
     force_contiguous: bool = True,
 ) -> None:
     """Write a module's state. Of tensors that share memory one is written, and the metadata names it for the others."""
-    regions, aliases = _regions(model.state_dict()), {}
-    for names in _sharing(regions):
-        kept = next((name for name in names if regions[name].layout.nbytes == storage_size(regions[name].array)), None)
-        if kept is None:
-            raise RuntimeError(f"the tensors {names} share memory, but none of them covers all of it")
+    state = model.state_dict()
+    aliases: dict[str, str] = {}
+    for names in _sharing(state):
+        kept = _covering(state, names)
         aliases |= {name: kept for name in names if name != kept}
-    regions = {name: region for name, region in regions.items() if name not in aliases}
-    metadata = aliases | (metadata or {}) if aliases else metadata
-    contents = _writer.Contents(regions, metadata) if force_contiguous else _contents(regions, metadata)
+    tensors = {name: tensor for name, tensor in state.items() if name not in aliases}
+    contents = _contents(tensors, aliases | (metadata or {}) if aliases else metadata, force_contiguous)
     contents.write(Path(os.fsdecode(filename)), sync=False)
 
 
@@ -108,14 +111,24 @@ def load_model(
     model: torch.nn.Module,
     filename: _checkpoint.OnePath,
     strict: bool = True,
-    device: Any = "cpu",
+    device: object = "cpu",
     *,
     backend: str = "mmap",
 ) -> tuple[set[str], list[str]]:
-    """Fill a module, and return the missing and the unexpected names. No tensor passes through `device` on its way."""
-    with _safe_open.safe_open(filename, "pt", device, backend=backend):  # which checks the arguments
-        try:
-            missing, unexpected = _load_into.load_into(filename, model, strict=strict)
-        except MismatchError as error:
-            raise RuntimeError(f"cannot load the state_dict of {type(model).__name__}: {error}") from error
-    return set(missing), unexpected
+    """Fill a module by load_state_dict, and return the missing and the unexpected names.
+
+    Of tensors that share memory, the file must have exactly one. load_into() is faster, and takes either.
+    """
+    tensors = load_file(filename, device, backend=backend)
+    absent, unexpected = model.load_state_dict(tensors, strict=False)
+    missing = set(absent)
+    state = {name: value for name, value in model.state_dict().items() if isinstance(value, torch.Tensor)}
+    for names in _sharing(state):
+        kept = _covering(state, sorted(names, key=lambda name: name not in tensors))
+        unexpected += [name for name in names if name != kept and name in tensors]
+        missing -= set(names) - {kept}
+    if strict and (missing or unexpected):
+        raise RuntimeError(
+            f"{filename} does not fit {type(model).__name__}: it lacks {sorted(missing)}, and also has {unexpected}"
+        )
+    return missing, unexpected
