@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from math import prod
 from typing import Any
@@ -78,7 +78,7 @@ class Allocator:
             raise ValueError(f"a NumPy array cannot be on device {self.device}: leave out framework or device")
         import numpy
 
-        self._numpy = numpy
+        self._host_array: Callable[..., Any] = numpy.empty
         self._torch_device = self._torch and self._torch.device("cpu" if self.device is None else f"cuda:{self.device}")
 
     def _torch_dtype(self, entry: Entry) -> Any:
@@ -97,7 +97,7 @@ class Allocator:
         if self._torch is not None:
             array = self._torch.empty(shape, dtype=self._torch_dtype(entry), device=self._torch_device)
         elif self.device is None:
-            array = self._numpy.empty(shape, _numpy_dtype(entry.dtype_name))
+            array = self._host_array(shape, _numpy_dtype(entry.dtype_name))
         else:
             array = cuda.empty(shape, entry.dtype_name, self.device)
         if nbytes >= _HUGE_PAGE_BYTES and self.device is None and _nbytes(entry, shape) >= _HUGE_PAGE_BYTES:
