@@ -1,6 +1,7 @@
 """accelrt never ruins a capture: another thread's, another library's, or its own."""
 
 import gc
+from functools import partial
 
 import foreign
 import numpy as np
@@ -99,6 +100,22 @@ def test_beside_a_capture_in_the_global_mode(work, where, tmp_path):
         assert on_another_thread(run) if where == "another thread" else run()
     graph.launch(theirs.handle)
     assert (x.numpy(stream=theirs) == 7).all()
+
+
+@pytest.mark.threads
+@pytest.mark.parametrize("kind", ["gemm", "conv"])
+@pytest.mark.parametrize("step", ["run", "drop"])
+def test_a_warm_handle_beside_a_capture_in_the_global_mode(kind, step):
+    theirs, one, out = foreign.Stream(), filled((1, 1, 1, 1), 1), cuda.empty((1, 1, 1, 1))
+    if kind == "gemm":
+        held = [partial(cublas.Blas(cuda.Stream()).gemm, one[0], one[0], out[0])]
+    else:
+        held = [partial(cudnn.Dnn(cuda.Stream()).conv2d(one.shape, one, activation="relu").run, one, out)]
+    held[0]().numpy()
+    out.fill(0)
+    with theirs.capture():
+        on_another_thread(held[0] if step == "run" else held.clear)
+    assert out.numpy().item() == (step == "run")
 
 
 def test_a_dropped_handle_is_used_again(simulator):
