@@ -1,6 +1,6 @@
 """cuFile may read, change and write a whole block for a part of one. Writes that share a block must lose nothing."""
 
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
@@ -42,3 +42,18 @@ def test_no_byte_is_lost(tmp_path, random, simulator, write, direct, place):
     with cufile.File(tmp_path / "file", "w+", "cufile", device=0) as file:
         write(file, [(source[row], row * 101) for row in random.permutation(len(data)).tolist()])
     assert (tmp_path / "file").read_bytes() == data.tobytes()
+
+
+@pytest.mark.threads
+@pytest.mark.parametrize("other", ["host memory", "host memory, directly", "another File"])
+def test_a_write_by_system_call_waits_for_cufiles_block(tmp_path, simulator, other):
+    ones, twos = np.full(100, 1, "uint8"), np.full(100, 2, "uint8")
+    with cufile.File(tmp_path / "file", "w+", device=0) as file, cufile.File(file.path, "r+", "posix") as second:
+        with simulator.hold("cuFileWrite"):
+            by_cufile = file.submit_write(cuda.to_device(ones))
+            simulator.held(1)
+            request = (second, cuda.to_device(twos), 100) if other == "another File" else (file, twos, 100)
+            by_system_call = cufile.default_queue().write([request], direct="directly" in other)
+            assert not wait([by_system_call], 0.1).done
+        assert by_cufile.result() == 100 and by_system_call.result() == [100]
+    assert (tmp_path / "file").read_bytes() == ones.tobytes() + twos.tobytes()

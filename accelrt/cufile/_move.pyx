@@ -6,41 +6,18 @@ from libc.stdint cimport uint64_t
 from accelrt._core cimport vendor
 from accelrt._core.resource cimport leave
 from accelrt._core.status cimport system_failure
-from accelrt._core.threads cimport (
-    atomic_replace,
-    atomic_store,
-    pthread_mutex_init,
-    pthread_mutex_lock,
-    pthread_mutex_t,
-    pthread_mutex_unlock,
-)
+from accelrt._core.threads cimport atomic_replace, atomic_store
 from accelrt.cuda._context cimport ContextState, bind_relaxed, existing_context, unbind
 from accelrt.cufile._batch cimport batch_transfer
+from accelrt.cufile._blocks cimport lock_blocks, unlock_blocks, writes_part_of_a_block
 from accelrt.cufile._registry cimport Region, enter_region
 from accelrt.cufile._staging cimport staged_run, staged_transfer
-from accelrt.cufile._state cimport DIRECT_ALIGNMENT
 
 cdef enum:
-    BLOCK_LOCKS = 64
     LEAST_MERGED = 16
 
-# cuFile writes part of a block by reading, changing and writing all of it, so such writes to one file take turns.
-cdef pthread_mutex_t block_locks[<int>BLOCK_LOCKS]
 # A batch may take a buffer from cuFile's pool for each entry, and two that each have half wait for ever.
 cdef uint64_t batching = False
-
-
-cdef void initialise() noexcept:
-    cdef int index
-    for index in range(<int>BLOCK_LOCKS):
-        pthread_mutex_init(&block_locks[index], NULL)
-
-
-initialise()
-
-
-cdef inline bint writes_part_of_a_block(const Transfer* piece) noexcept nogil:
-    return piece.write and (piece.offset | piece.size) % DIRECT_ALIGNMENT != 0
 
 
 cdef inline Status call_cufile(FileState* file, const Transfer* piece) noexcept nogil:
@@ -60,11 +37,9 @@ cdef inline Status call_cufile(FileState* file, const Transfer* piece) noexcept 
 
 
 cdef Status cufile_transfer(FileState* file, const Transfer* piece) noexcept nogil:
-    if not writes_part_of_a_block(piece):
-        return call_cufile(file, piece)
-    pthread_mutex_lock(&block_locks[file.inode % BLOCK_LOCKS])
+    cdef void* lock = lock_blocks(file, piece, True)
     cdef Status status = call_cufile(file, piece)
-    pthread_mutex_unlock(&block_locks[file.inode % BLOCK_LOCKS])
+    unlock_blocks(lock)
     return status
 
 

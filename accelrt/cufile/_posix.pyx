@@ -12,6 +12,7 @@ from posix.unistd cimport pread, pwrite
 
 from accelrt._core.status cimport OUT_OF_MEMORY, refused, system_failure
 from accelrt._core.threads cimport atomic_load, atomic_store
+from accelrt.cufile._blocks cimport lock_blocks, unlock_blocks
 from accelrt.cufile._state cimport DIRECT_ALIGNMENT
 
 
@@ -66,7 +67,7 @@ cdef Status direct_call(const FileState* file, char* ptr, int64_t size, int64_t 
     return count
 
 
-cdef Status posix_transfer(const FileState* file, const Transfer* piece) noexcept nogil:
+cdef inline Status call_until_done(const FileState* file, const Transfer* piece) noexcept nogil:
     cdef int64_t done = 0
     cdef Status count
     while done < piece.size:
@@ -78,6 +79,15 @@ cdef Status posix_transfer(const FileState* file, const Transfer* piece) noexcep
             return count or (system_failure(EIO) if piece.write else done)
         done += count
     return done
+
+
+cdef Status posix_transfer(const FileState* file, const Transfer* piece) noexcept nogil:
+    if not piece.write:
+        return call_until_done(file, piece)
+    cdef void* lock = lock_blocks(file, piece, False)
+    cdef Status status = call_until_done(file, piece)
+    unlock_blocks(lock)
+    return status
 
 
 cdef bint read_if_cached(FileState* file, Transfer* piece) noexcept nogil:
