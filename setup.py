@@ -4,9 +4,10 @@ from pathlib import Path
 
 import numpy
 from Cython.Build import cythonize
-from setuptools import Extension, setup
+from setuptools import Extension, find_packages, setup
 
 sys.path.insert(0, str(Path(__file__).parent))
+from tools.abi import LIBRARIES
 from tools.generate import generate
 
 JOBS = len(os.sched_getaffinity(0))
@@ -28,17 +29,9 @@ DIRECTIVES = {
     "freethreading_compatible": True,
 }
 
-# The simulator's folders, and each library's SONAME. One that has the vendor's is what other clients then find.
-# cuBLAS, cuDNN and the runtime must not: torch links to far more of the real ones than is simulated.
-SIMULATED = {
-    "core": "libaccelrt_sim.so",
-    "cuda": "libcuda.so.1",
-    "cudart": "libaccelrt_sim_cudart.so",
-    "cufile": "libcufile.so.0",
-    "cublas": "libaccelrt_sim_cublas.so",
-    "cudnn": "libaccelrt_sim_cudnn.so",
-    "nrt": "libnrt.so.1",
-}
+# The simulator's folders, and each library's SONAME.
+SIMULATED = {"core": "libaccelrt_sim.so", "cudart": "libaccelrt_sim_cudart.so"}
+SIMULATED |= {name: entry.simulated_soname for name, entry in LIBRARIES.items() if entry.simulated_soname}
 
 
 def cython_module(source: Path) -> Extension:
@@ -73,6 +66,7 @@ if __name__ == "__main__":  # Cython's worker processes may import this file
     generate()
     Path("accelrt/testing/lib").mkdir(exist_ok=True)
     setup(
+        packages=[*find_packages(include=["accelrt", "accelrt.*"]), "accelrt.include"],
         ext_modules=[
             *cythonize(
                 [cython_module(source) for source in sorted(Path("accelrt").rglob("*.pyx"))],

@@ -32,9 +32,11 @@ else:
         # Loaded on first mention: those who use one library should not pay for the others.
         from importlib import import_module
 
+        from accelrt._core.libraries import LIBRARIES
+
         if name == "Plan":
             return import_module("accelrt.plan").Plan
-        if name in ("cublas", "cuda", "cudnn", "cufile", "neff", "neuron", "nvrtc", "safetensors", "testing"):
+        if name in ("neff", "safetensors", "testing", *(entry.package for entry in LIBRARIES.values())):
             return import_module(f"accelrt.{name}")
         raise AttributeError(f"module 'accelrt' has no attribute {name!r}")
 

@@ -45,6 +45,7 @@ cdef struct event_s
 cdef struct kernel_s
 cdef struct graph_s
 cdef struct blas_s
+cdef struct linear_s
 cdef struct conv2d_s
 cdef struct pool2d_s
 cdef struct rnn_s
@@ -61,6 +62,7 @@ ctypedef event_s* event_t
 ctypedef kernel_s* kernel_t
 ctypedef graph_s* graph_t
 ctypedef blas_s* blas_t
+ctypedef linear_s* linear_t
 ctypedef conv2d_s* conv2d_t
 ctypedef pool2d_s* pool2d_t
 ctypedef rnn_s* rnn_t
@@ -92,6 +94,14 @@ ctypedef struct request_t:
     int64_t offset
     int64_t result       # batch_wait sets it: a count, or a status
     int32_t device
+
+ctypedef struct copy_t:
+    int64_t struct_size  # sizeof(copy_t), so that it can grow
+    void* target
+    const void* source
+    int64_t size
+    int32_t target_device
+    int32_t source_device
 
 cdef int api_version() noexcept nogil
 # Raises what the Python method would have raised, or returns its argument.
@@ -128,6 +138,9 @@ cdef int64_t stream_wait(stream_t stream, event_t event) noexcept nogil
 cdef int64_t stream_copy(
     stream_t stream, void* target, int target_device, const void* source, int source_device, int64_t size
 ) noexcept nogil
+cdef int64_t stream_copy_many(stream_t stream, const copy_t* copies, int64_t count) noexcept nogil
+# Sets `count` elements in the stream's device to the `itemsize` bytes at `value`: 1, 2, 4, 8 or 16.
+cdef int64_t stream_fill(stream_t stream, void* target, const void* value, int itemsize, int64_t count) noexcept nogil
 
 cdef event_t event_from(object event) except NULL
 cdef int64_t event_record(event_t event, stream_t stream) noexcept nogil
@@ -156,6 +169,8 @@ cdef void* blas_handle(blas_t blas) noexcept nogil
 cdef int64_t blas_unlock(blas_t blas) noexcept nogil
 
 # Arrays of the prepared shapes and dtype. Those after `out` may be NULL; `lengths` is in host memory.
+cdef linear_t linear_from(object layer) except NULL
+cdef int64_t linear_run(linear_t layer, const void* x, void* out, const void* residual) noexcept nogil
 cdef conv2d_t conv2d_from(object conv) except NULL
 cdef int64_t conv2d_run(conv2d_t conv, const void* x, void* out, const void* residual) noexcept nogil
 cdef pool2d_t pool2d_from(object pool) except NULL

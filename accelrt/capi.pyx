@@ -2,21 +2,38 @@
 
 from cpython.object cimport PyObject
 from cpython.ref cimport Py_INCREF, Py_XDECREF
+from libc.stdint cimport uintptr_t
+from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset
 
 from accelrt._core cimport status as statuses
+from accelrt._core.arguments cimport multiply_overflows
 from accelrt._core.dtypes cimport FLOAT32, dtype_facts
 from accelrt._core.resource cimport Handle, Resource
 from accelrt._core.span cimport READABLE, WRITABLE, Span
-from accelrt._core.status cimport BAD_REQUEST, NEGATIVE_ARGUMENT, NO_SUCH_DEVICE, NULL_POINTER, UNKNOWN_MATH, refused
+from accelrt._core.status cimport (
+    BAD_REQUEST,
+    MISALIGNED,
+    NEGATIVE_ARGUMENT,
+    NO_SUCH_DEVICE,
+    NULL_POINTER,
+    OUT_OF_MEMORY,
+    OUT_OF_RANGE,
+    UNKNOWN_MATH,
+    refused,
+)
 from accelrt._core.threads cimport atomic_store
 from accelrt.cublas cimport _blas
 from accelrt.cublas._gemm cimport Gemm, describe_matrix
+from accelrt.cublaslt cimport _linear
 from accelrt.cuda cimport _context, _event, _graph, _kernel, _stream, _stream_steps
+from accelrt.cuda._batch cimport enqueue_batch
 from accelrt.cuda._export cimport one_stream_for
-from accelrt.cuda._memory cimport Copy, Memory, copy_on
+from accelrt.cuda._memory cimport Memory
+from accelrt.cuda._moves cimport Copy, Fill, copy_on, fill_on
 from accelrt.cuda._operand cimport take
 from accelrt.cuda._stream_steps cimport StreamState
+from accelrt.cuda._work cimport Work, run_alone
 from accelrt.cudnn._conv cimport Conv2d
 from accelrt.cudnn._operation cimport OperationState, Run, operation_run
 from accelrt.cudnn._pool cimport Pool2d
@@ -188,18 +205,71 @@ cdef int64_t stream_wait(stream_t stream, event_t event) noexcept nogil:
     return _event.stream_wait(<StreamState*>stream, <_event.EventState*>event)
 
 
+cdef struct Copies:
+    Copy* items
+    int64_t count
+
+
+cdef int64_t check_copy(stream_t stream, const Copy* copy) noexcept nogil:
+    cdef int device = (<StreamState*>stream).context.device
+    if copy.nbytes < 0:
+        return refused(NEGATIVE_ARGUMENT)
+    if copy.nbytes and (copy.target == NULL or copy.source == NULL):
+        return refused(NULL_POINTER)
+    if min(copy.target_device, copy.source_device) < HOST or device not in (copy.target_device, copy.source_device):
+        return refused(NO_SUCH_DEVICE)
+    return 0
+
+
 cdef int64_t stream_copy(
     stream_t stream, void* target, int target_device, const void* source, int source_device, int64_t size
 ) noexcept nogil:
     cdef Copy copy = Copy(<char*>target, <char*>source, size, target_device, source_device)
-    cdef int device = (<StreamState*>stream).context.device
-    if size < 0:
-        return refused(NEGATIVE_ARGUMENT)
-    if size and (target == NULL or source == NULL):
+    return check_copy(stream, &copy) or copy_on(<StreamState*>stream, &copy, NULL)
+
+
+cdef int64_t batch_step(const Work* work, void* copies) noexcept nogil:
+    return enqueue_batch(work, (<Copies*>copies).items, (<Copies*>copies).count)
+
+
+cdef int64_t stream_copy_many(stream_t stream, const copy_t* copies, int64_t count) noexcept nogil:
+    cdef const copy_t* given
+    cdef int64_t index = 0, status = 0
+    if count < 0 or (count and copies == NULL):
+        return refused(NEGATIVE_ARGUMENT if count < 0 else NULL_POINTER)
+    cdef Copies batch = Copies(<Copy*>calloc(max(count, 1), sizeof(Copy)), count)
+    if batch.items == NULL:
+        return refused(OUT_OF_MEMORY)
+    while status == 0 and index < count:
+        given = &copies[index]
+        if given.struct_size != sizeof(copy_t):  # the only size that there has been
+            status = refused(BAD_REQUEST)
+            break
+        batch.items[index] = Copy(
+            <char*>given.target, <char*>given.source, given.size, given.target_device, given.source_device
+        )
+        status = check_copy(stream, &batch.items[index])
+        index += 1
+    status = status or run_alone(&(<StreamState*>stream).resource, <StreamState*>stream, batch_step, &batch)
+    free(batch.items)
+    return status
+
+
+cdef int64_t stream_fill(stream_t stream, void* target, const void* value, int itemsize, int64_t count) noexcept nogil:
+    cdef Fill fill
+    cdef size_t repeat
+    if itemsize not in (1, 2, 4, 8, 16):
+        return refused(BAD_REQUEST)
+    if count < 0 or multiply_overflows(count, itemsize, &fill.nbytes):
+        return refused(NEGATIVE_ARGUMENT if count < 0 else OUT_OF_RANGE)
+    if value == NULL or (count and target == NULL):
         return refused(NULL_POINTER)
-    if min(target_device, source_device) < HOST or (target_device != device and source_device != device):
-        return refused(NO_SUCH_DEVICE)
-    return copy_on(<StreamState*>stream, &copy)
+    if <uintptr_t>target % min(itemsize, 4):
+        return refused(MISALIGNED)
+    fill.target, fill.itemsize = <char*>target, itemsize
+    for repeat in range(sizeof(fill.pattern) // itemsize):
+        memcpy(<char*>fill.pattern + repeat * itemsize, value, itemsize)
+    return fill_on(<StreamState*>stream, &fill, NULL)
 
 
 cdef event_t event_from(object event) except NULL:
@@ -269,6 +339,15 @@ cdef void* blas_handle(blas_t blas) noexcept nogil:
 
 cdef int64_t blas_unlock(blas_t blas) noexcept nogil:
     return _blas.blas_unlock(<_blas.BlasState*>blas)
+
+
+cdef linear_t linear_from(object layer) except NULL:
+    return <linear_t>state_of(layer, _linear.Linear)
+
+
+cdef int64_t linear_run(linear_t layer, const void* x, void* out, const void* residual) noexcept nogil:
+    cdef _linear.LinearRun run = _linear.LinearRun(<const char*>x, <char*>out, <const char*>residual)
+    return _linear.linear_run(<_linear.LinearState*>layer, &run)
 
 
 cdef inline Run run_of(const void* x, void* out) noexcept nogil:

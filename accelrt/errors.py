@@ -82,7 +82,7 @@ class CufileError(VendorError):
 
 
 class CublasError(VendorError):
-    """A call into cuBLAS failed."""
+    """A call into cuBLAS or cuBLASLt failed."""
 
 
 class CudnnError(VendorError):

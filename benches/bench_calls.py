@@ -57,6 +57,7 @@ def test_gemm(compare, floors):
     peer = pytest.importorskip("nvmath.bindings.cublas")
     blas = cublas.Blas(cuda.Stream())
     a, b, out = (cuda.empty((8, 8)) for _ in range(3))
+    floor = floors.Floor(address("cublas", "cublasSgemm_v2"))
     scales = np.array([1, 0], "float32")
     plan = accelrt.Plan()
     plan.gemm(blas, a, b, out)
@@ -66,12 +67,53 @@ def test_gemm(compare, floors):
         "nvmath with ready pointers": statement(
             "sgemm(0x1000, 0, 0, 8, 8, 8, one, b, 8, a, 8, zero, out, 8)", pointers | {"sgemm": peer.sgemm}
         ),
+        "floor": statement("floor.call_with_three(a, b, out)", {"floor": floor, "a": a, "b": b, "out": out}),
         "plan step": timed(lambda: plan.run(100_000), 100_000),
         "C loop": timed(lambda: floors.gemm_loop(LOOP), LOOP),
     }
     result = compare("blas.gemm [null]", contenders)
-    result.faster("accelrt", "nvmath with ready pointers", 2)
+    result.within("accelrt", "floor", 1.6)
+    result.faster("accelrt", "nvmath with ready pointers")
     result.faster("plan step", "accelrt", 3)
+
+
+def test_linear(compare, floors):
+    blas, names = cublas.Blas(cuda.Stream()), {"x": cuda.empty((8, 8)), "out": cuda.empty((8, 8))}
+    names["floor"] = floors.Floor(address("cublaslt", "cublasLtMatmul"))
+    for name, workspace_bytes in (("locking", 1024), ("layer", 0)):
+        null_libraries.setting("cublaslt", "null_workspace_bytes").value = workspace_bytes
+        names[name] = blas.linear((8, 8), cuda.empty((8, 8)), cuda.empty(8), "gelu")
+    contenders = {
+        "accelrt": statement("layer.run(x, out)", names),
+        "with a workspace": statement("locking.run(x, out)", names),
+        "floor": statement("floor.call_with_three(x, out, None)", names),
+    }
+    result = compare("layer.run [null]", contenders)
+    result.within("accelrt", "floor", 1.6)
+    result.within("with a workspace", "floor", 1.6)
+
+
+def test_copy_many(compare):
+    random, pools = np.random.default_rng(0), [cuda.empty((4096, 16 << 10), "uint8") for _ in range(2)]
+    pages = [[pool[page] for page in random.permutation(4096)[:256]] for pool in pools]
+    names = {"pairs": list(zip(*pages, strict=True)), "stream": cuda.Stream()}
+    names |= {"many": cuda.copy_many_async, "one": cuda.copy_async}
+    contenders = {
+        "accelrt": statement("many(pairs, stream)", names, 200),
+        "a loop of copy_async": statement("for target, source in pairs: one(target, source, stream)", names, 200),
+    }
+    compare("copy_many_async of 256 scattered pages [null]", contenders, "us").faster(*contenders, 2)
+
+
+@pytest.mark.parametrize(
+    "view", ["x[3]", "x[:, :5]", "x[1:, 2, ::2]", "x.T", "x.transpose(1, 0, 2)", "x.reshape(8, -1)"]
+)
+def test_views(compare, view):
+    contenders = {
+        "accelrt": statement(view, {"x": cuda.empty((8, 8, 8))}),
+        "NumPy": statement(view, {"x": np.empty((8, 8, 8), "float32")}),
+    }
+    compare(f"the view {view}", contenders).within(*contenders, 1.5)
 
 
 def test_cimported_call(compare, floors):

@@ -15,7 +15,7 @@ from tools import abi
 ROOT = Path(__file__).resolve().parent.parent
 NATIVE = ROOT / "benches" / "native"
 BUILD = ROOT / "build" / "benches"
-SONAMES = {"cuda": "libcuda.so.1", "cufile": "libcufile.so.0", "cublas": "libcublas.so.13", "nrt": "libnrt.so.1"}
+SONAMES = {name: abi.LIBRARIES[name].sonames[0] for name in ("cuda", "cufile", "cublas", "cublaslt", "nrt")}
 # Peers resolve these as well, and never call them here.
 PEER_SYMBOLS = ROOT / "accelrt" / "testing" / "native" / "cuda"
 

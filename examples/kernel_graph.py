@@ -1,11 +1,9 @@
 """Compile a kernel with NVRTC, capture some launches in a graph, and replay it."""
 
-from typing import Any
-
 import numpy as np
 from hardware import gpu_or_simulator
 
-from accelrt import cuda, nvrtc, testing
+from accelrt import cuda, nvrtc
 
 SOURCE = """
 extern "C" __global__ void axpy(float a, const float* x, float* y, long long n) {
@@ -15,15 +13,6 @@ extern "C" __global__ void axpy(float a, const float* x, float* y, long long n) 
 """
 SIGNATURE = "float32, const float32*, float32*, int64"
 N = 1000
-
-
-def stand_in_for_kernel(simulator: testing.Simulator) -> None:
-    """The simulator cannot run device code."""
-
-    def axpy(grid: object, block: object, a: float, x: Any, y: Any, n: int) -> None:
-        y[:n] += a * x[:n]
-
-    simulator.register_kernel("axpy", SIGNATURE, axpy)
 
 
 def run(code: bytes) -> None:
@@ -40,6 +29,6 @@ def run(code: bytes) -> None:
 
 
 if __name__ == "__main__":
-    if stand_in := gpu_or_simulator():
-        stand_in_for_kernel(stand_in)
+    if simulator := gpu_or_simulator():
+        simulator.register_source(SOURCE)
     run(nvrtc.compile(SOURCE, arch=cuda.Device(0).compute_capability).cubin)

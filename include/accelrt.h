@@ -47,6 +47,7 @@ typedef struct accelrt_event_s *accelrt_event_t;
 typedef struct accelrt_kernel_s *accelrt_kernel_t;
 typedef struct accelrt_graph_s *accelrt_graph_t;
 typedef struct accelrt_blas_s *accelrt_blas_t;
+typedef struct accelrt_linear_s *accelrt_linear_t;
 typedef struct accelrt_conv2d_s *accelrt_conv2d_t;
 typedef struct accelrt_pool2d_s *accelrt_pool2d_t;
 typedef struct accelrt_rnn_s *accelrt_rnn_t;
@@ -80,6 +81,15 @@ typedef struct {
     int32_t device;
 } accelrt_request_t;
 
+typedef struct {
+    int64_t struct_size;
+    void *target;
+    const void *source;
+    int64_t size;
+    int32_t target_device;
+    int32_t source_device;
+} accelrt_copy_t;
+
 #define ACCELRT_FUNCTIONS(F) \
     F(int, api_version, (void)) \
     F(int64_t, check, (int64_t status)) \
@@ -103,6 +113,8 @@ typedef struct {
     F(int64_t, stream_synchronize, (accelrt_stream_t stream)) \
     F(int64_t, stream_wait, (accelrt_stream_t stream, accelrt_event_t event)) \
     F(int64_t, stream_copy, (accelrt_stream_t stream, void *target, int target_device, const void *source, int source_device, int64_t size)) \
+    F(int64_t, stream_copy_many, (accelrt_stream_t stream, const accelrt_copy_t *copies, int64_t count)) \
+    F(int64_t, stream_fill, (accelrt_stream_t stream, void *target, const void *value, int itemsize, int64_t count)) \
     F(accelrt_event_t, event_from, (PyObject *event)) \
     F(int64_t, event_record, (accelrt_event_t event, accelrt_stream_t stream)) \
     F(int64_t, event_synchronize, (accelrt_event_t event)) \
@@ -115,6 +127,8 @@ typedef struct {
     F(int64_t, blas_lock, (accelrt_blas_t blas, int math)) \
     F(void *, blas_handle, (accelrt_blas_t blas)) \
     F(int64_t, blas_unlock, (accelrt_blas_t blas)) \
+    F(accelrt_linear_t, linear_from, (PyObject *layer)) \
+    F(int64_t, linear_run, (accelrt_linear_t layer, const void *x, void *out, const void *residual)) \
     F(accelrt_conv2d_t, conv2d_from, (PyObject *conv)) \
     F(int64_t, conv2d_run, (accelrt_conv2d_t conv, const void *x, void *out, const void *residual)) \
     F(accelrt_pool2d_t, pool2d_from, (PyObject *pool)) \

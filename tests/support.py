@@ -22,7 +22,7 @@ import gc, os, signal, sys, threading, time
 import numpy as np
 import pytest
 import accelrt
-from accelrt import cublas, cuda, cudnn, cufile, neuron, nvrtc, safetensors, testing
+from accelrt import cublas, cublaslt, cuda, cudnn, cufile, neuron, nvrtc, safetensors, testing
 """
 
 

@@ -35,8 +35,8 @@ def test_slices_and_views_share_memory():
     assert (x.numpy()[1] == -1).all()
     for error, mistake in [
         (IndexError, lambda: x[6]),
-        (ValueError, lambda: x[::2]),
-        (TypeError, lambda: x[1, 2]),
+        (ValueError, lambda: x[::-2]),
+        (TypeError, lambda: x[1, 2.0]),
         (ValueError, lambda: x.reshape(5, -1)),
         (ValueError, lambda: x[0][1:].view("int64")),
         (TypeError, lambda: x.fill("1")),

@@ -199,6 +199,35 @@ def test_neuron_steps(simulator):
     assert host[:2].tolist() == [8, 10] and capi.tensor_read(result, host.ctypes.data, 9, 16) < 0
 
 
+class CopyRequest(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_int64) for name in ("struct_size", "target", "source", "size")),
+        *((name, ctypes.c_int32) for name in ("target_device", "source_device")),
+    )
+
+
+def test_fills_many_copies_and_a_linear_layer(stream, blas):
+    x, out, wide = filled(4, 0), cuda.empty(4), cuda.empty(3, "float64")
+    layer, handle = blas.linear(4, np.eye(4, dtype="float32"), np.ones(4, "float32")), capi.stream_from(stream)
+    two, half, size = ctypes.c_float(2), ctypes.c_double(0.5), ctypes.sizeof(CopyRequest)
+    copies = (CopyRequest * 2)((size, x.ptr + 12, x.ptr, 4, 0, 0), (size, x.ptr + 4, x.ptr, 4, 0, 0))
+    assert capi.stream_fill(handle, x.ptr, ctypes.byref(two), 4, 1) == 0
+    assert capi.stream_fill(handle, wide.ptr, ctypes.byref(half), 8, 3) == 0
+    assert capi.stream_copy_many(handle, copies, 2) == 0
+    assert capi.linear_run(capi.linear_from(layer), x.ptr, out.ptr, x.ptr) == 0
+    assert out.numpy(stream=stream).tolist() == [5, 5, 1, 5] and wide.numpy().tolist() == [0.5] * 3
+    copies[1].struct_size = 8
+    for message, status in [
+        ("struct_size", capi.stream_copy_many(handle, copies, 2)),
+        ("item size", capi.stream_fill(handle, x.ptr, ctypes.byref(two), 3, 1)),
+        ("not aligned", capi.stream_fill(handle, x.ptr + 1, ctypes.byref(two), 4, 1)),
+        ("not aligned", capi.linear_run(capi.linear_from(layer), x.ptr + 1, out.ptr, None)),
+        ("NULL", capi.linear_run(capi.linear_from(layer), None, out.ptr, None)),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            capi.check(status)
+
+
 def test_raw_calls_before_loading_do_not_crash():
     code = """
         import ctypes, capi_calls

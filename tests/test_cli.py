@@ -30,6 +30,7 @@ def fakes(tmp_path):
         "cufile": version("cuFileGetVersion", "int *v", "*v = 1150"),
         "cublas": version("cublasGetVersion_v2", "void *h, int *v", "*v = 130100")
         + "long cublasGetCudartVersion(void) { return 13000; }",
+        "cublaslt": "long cublasLtGetVersion() { return 130100; } long cublasLtGetCudartVersion() { return 13000; }",
         "cudnn": "long cudnnGetVersion(void) { return 90100; } long cudnnGetCudartVersion(void) { return 13000; }",
         "nvrtc": version("nvrtcVersion", "int *a, int *b", "*a = 13, *b = 0"),
         "nrt": version("nrt_get_version", "long *v", "*v = 2") + "long nrt_init(void) { __builtin_trap(); }",
@@ -73,8 +74,13 @@ def test_doctor_survives_and_names_what_is_broken(fakes):
         accelrt("--json", "doctor", "--timeout", 8, env=env | {"ACCELRT_LIB_CUDNN": __file__}, status=1).stdout
     )
     statuses = {name: facts["status"] for name, facts in report["libraries"].items()}
-    assert statuses == dict(cuda="stub", cufile="crashed", cublas="ok", cudnn="broken", nvrtc="ok", nrt="hung")
-    assert report["libraries"]["cufile"]["path"] and "cublas for CUDA 13, nvrtc for CUDA 12" in report["problems"][-1]
+    assert statuses == dict(
+        cuda="stub", cufile="crashed", cublas="ok", cublaslt="ok", cudnn="broken", nvrtc="ok", nrt="hung"
+    )
+    assert (
+        report["libraries"]["cufile"]["path"]
+        and "cublas for CUDA 13, cublaslt for CUDA 13, nvrtc for CUDA 12" in report["problems"][-1]
+    )
 
 
 def test_inspect(tmp_path, capsys):

@@ -18,6 +18,7 @@ MODULES = [
     ".cuda",
     ".cufile",
     ".cublas",
+    ".cublaslt",
     ".cudnn",
     ".nvrtc",
     ".neuron",

@@ -19,7 +19,7 @@ import torchrun_workers
 from support import AXPY_PTX, filled, run_python, save_file
 
 import accelrt
-from accelrt import cuda, cudnn, cufile
+from accelrt import cublas, cuda, cudnn, cufile
 
 # After these a workflow may still succeed: they free something, or there is a documented second way.
 FORGIVEN = (
@@ -83,7 +83,7 @@ def server(folder, simulator, monkeypatch):
 
 
 def kernels(folder, simulator, monkeypatch):
-    kernel_graph.stand_in_for_kernel(simulator)
+    simulator.register_source(kernel_graph.SOURCE)
     return lambda: kernel_graph.run(AXPY_PTX.encode())
 
 
@@ -117,6 +117,19 @@ def recurrent(folder, simulator, monkeypatch):
     return run
 
 
+def serving(folder, simulator, monkeypatch):
+    def run():
+        stream, host = cuda.Stream(priority=-1), np.ones((2, 32), "float32")
+        layer = cublas.Blas(stream).linear((2, 32), np.ones((4, 32), "float32"), np.ones(4, "float32"))
+        x, out = (cuda.empty(shape, stream=stream) for shape in (layer.x_shape, layer.out_shape))
+        with cuda.pin(host):
+            cuda.copy_many_async([(x[0], host[1]), (x[1], host[0])], stream)
+            x[:, :2].fill_async(0, stream)
+            assert (layer.run(x, out)[:, 1:].numpy() == 31).all()
+
+    return run
+
+
 def capture_mode():
     """Returns the thread's, and sets the usual one."""
     mode = ctypes.c_int(0)
@@ -132,7 +145,7 @@ def judge_routes(folder):
 
 
 @pytest.mark.parametrize(
-    "workflow", [demo, demo_by_posix, overlap, cache, server, kernels, inference, workers, network, recurrent]
+    "workflow", [demo, demo_by_posix, overlap, cache, server, kernels, inference, workers, network, recurrent, serving]
 )
 def test_each_call_fails_in_turn(workflow, tmp_path, simulator, monkeypatch, open_descriptors):
     run = workflow(tmp_path, simulator, monkeypatch)

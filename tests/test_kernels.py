@@ -1,7 +1,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from support import AXPY_PTX, AXPY_SIGNATURE, Interface, Method, axpy_kernel, filled, stand_in
+from support import AXPY_PTX, AXPY_SIGNATURE, Interface, Method, axpy_kernel, fake_library, filled, run_python, stand_in
 
 import accelrt
 from accelrt import cuda, nvrtc
@@ -160,3 +160,27 @@ def test_a_launch_with_no_stand_in_says_so(stream, simulator):
     simulator.fail("cuStreamSynchronize", 719)
     with pytest.raises(accelrt.CudaError, match=r"\(719\)$"):
         stream.synchronize()
+
+
+@pytest.mark.parametrize(
+    ("code", "cause"), [(222, "newer than the driver"), (209, "another arch"), (218, "later arch")]
+)
+def test_code_that_does_not_suit_the_driver_says_what_to_pass(simulator, code, cause):
+    simulator.fail("cuModuleLoadDataEx", code)
+    with pytest.raises(accelrt.CudaError, match=rf'{cause}.*arch="sm_90"\)\.cubin'):
+        axpy_kernel()
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize("status", [0, 6])
+def test_a_compile_leaves_the_locale_alone(tmp_path, status):
+    like_12_4 = f"""#include <locale.h>
+        long nvrtcCompileProgram(void) {{ uselocale(newlocale(LC_ALL_MASK, "C", 0)); return {status}; }}"""
+    code = """
+        import contextlib, locale
+        with contextlib.suppress(nvrtc.CompileError):
+            nvrtc.compile("")
+        print(locale.getencoding())
+    """
+    env = {"ACCELRT_LIB_NVRTC": fake_library("nvrtc", tmp_path / "lib.so", extra=like_12_4), "LC_ALL": "C.UTF-8"}
+    assert run_python(code, devices=False, env=env).stdout == "UTF-8\n"

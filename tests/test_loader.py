@@ -13,11 +13,11 @@ STAND_IN = "int accelrt_stand_in;"
 NO_WHEELS = """
 import cuda.pathfinder as pathfinder, site
 from accelrt import cuda
-from accelrt._core import search
+from accelrt._core.libraries import LIBRARIES
 sys.path[:] = [entry for entry in sys.path if "site-packages" not in entry]
 site.getsitepackages = list
-for name, places in search.PLACES.items():
-    search.PLACES[name] = places._replace(folders=())
+for entry in LIBRARIES.values():
+    entry.folders = ()
 """
 pytestmark = pytest.mark.simulator
 
@@ -26,7 +26,7 @@ def test_importing_does_nothing():
     code = """
 import os, sys, accelrt
 assert accelrt.neff.inspect and not hasattr(accelrt, "nonsense")
-from accelrt import Plan, cublas, cuda, cudnn, cufile, neff, neuron, nvrtc, safetensors, testing
+from accelrt import Plan, cublas, cublaslt, cuda, cudnn, cufile, neff, neuron, nvrtc, safetensors, testing
 assert not {"numpy", "cuda.pathfinder"} & sys.modules.keys()
 assert not accelrt._core.loader.loaded and "testing/lib" not in open("/proc/self/maps").read()
 assert len(os.listdir("/proc/self/task")) == 1
@@ -124,7 +124,7 @@ def test_a_stub_driver_is_called_one(tmp_path):  # fault 1
 
 
 SONAMES = {"cuda": "libcuda.so.1", "cufile": "libcufile.so.0", "cublas": "libcublas.so.13"}
-SONAMES |= {"cudnn": "libcudnn.so.9", "nvrtc": "libnvrtc.so.13", "nrt": "libnrt.so.1"}
+SONAMES |= {"cublaslt": "libcublasLt.so.13", "cudnn": "libcudnn.so.9", "nvrtc": "libnvrtc.so.13", "nrt": "libnrt.so.1"}
 
 
 @pytest.mark.parametrize("damage", ["truncated", "libgone.so"])

@@ -29,7 +29,8 @@ TORCH_ON_THE_CPU = """
 @pytest.mark.parametrize("order", ["{start}; import torch", "import torch; {start}"])
 def test_a_plain_start_beside_torch(order, libraries):
     code = "    " + order.format(start="simulator = testing.start(sys.argv[1:])") + TORCH_ON_THE_CPU
-    assert run_python(code, *libraries.split(), devices=False).stdout == f"{libraries}\n2\n"
+    simulated = libraries.replace("cublas", "cublas cublaslt")
+    assert run_python(code, *libraries.split(), devices=False).stdout == f"{simulated}\n2\n"
 
 
 @pytest.mark.torch

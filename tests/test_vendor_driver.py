@@ -28,7 +28,8 @@ def installed(driver):
 @pytest.mark.vendor
 @pytest.mark.cuda12
 def test_it_exports_every_symbol(driver):
-    assert missing_symbols("cuda", driver) == []
+    of_cuda_12 = int(driver.resolve().name.split(".")[2]) < 580  # libcuda.so.575.57.08
+    assert missing_symbols("cuda", driver) == ["cuMemcpyBatchAsync_v2"] * of_cuda_12
 
 
 @pytest.mark.vendor

@@ -8,19 +8,13 @@ from pathlib import Path
 import pytest
 from support import ROOT, compile_c, run
 
-from accelrt._core._tables import ENUMS, STATUS_TYPES
-from accelrt._core.search import PLACES
+from accelrt._core._tables import ENUMS
+from accelrt._core.libraries import LIBRARIES
 from accelrt.neuron._signature import dtype_names
 from tools import abi
 
-HEADERS = {
-    "cuda": ["cuda.h", "cudaTypedefs.h"],
-    "cufile": ["stdbool.h", "cufile.h"],
-    "cublas": ["cuda.h", "cublas_v2.h"],
-    "cudnn": ["cuda.h", "cudnn.h"],
-    "nvrtc": ["nvrtc.h"],
-    "nrt": ["nrt/nrt.h", "nrt/nrt_experimental.h", "nrt/nrt_version.h"],
-}
+HEADERS = {name: entry.headers for name, entry in LIBRARIES.items()}
+IN_WHEELS = [name for name, entry in LIBRARIES.items() if entry.toolkit_name]
 # The header hides these behind newer versions, and still gives their types.
 TYPEDEFS = {
     "cuCtxCreate_v2": "PFN_cuCtxCreate_v3020",
@@ -41,7 +35,7 @@ def in_wheels(pattern):
 
 def wheel_library(name):
     """The library's file, of whichever CUDA is installed."""
-    files = [path for soname in PLACES[name].sonames for path in in_wheels(f"lib/{soname}")]
+    files = [path for soname in LIBRARIES[name].sonames for path in in_wheels(f"lib/{soname}")]
     return files[0] if files else pytest.skip(f"needs NVIDIA's wheel of {name}")
 
 
@@ -105,26 +99,26 @@ def assert_declarations_match(name, flags, folder, ignored=(), absent=()):
 
 @pytest.mark.vendor
 @pytest.mark.simulator  # a GPU adds nothing, and its machine may have older headers
-@pytest.mark.parametrize("name", ["cuda", "cufile", "cublas", "cudnn", "nvrtc"])
+@pytest.mark.parametrize("name", ["cuda", *IN_WHEELS])
 def test_nvidia_headers(name, tmp_path):
     assert_declarations_match(name, include_flags(name), tmp_path)
 
 
 @pytest.mark.cuda12
 @pytest.mark.simulator
-@pytest.mark.parametrize("name", ["cuda", "cufile", "cublas", "cudnn", "nvrtc"])
+@pytest.mark.parametrize("name", ["cuda", *IN_WHEELS])
 def test_cuda_12_headers(name, tmp_path):
-    """They may lack the newest error codes and cuFile's statistics, and nothing else."""
+    """They may lack the newest error codes, cuFile's statistics and the batch of copies, and nothing else."""
     flags = include_flags(name)
     source = "".join(f"#include <{header}>\n" for header in HEADERS[name])
     words = set(re.findall(r"\w+", run(["cc", "-E", "-x", "c", "-", *flags], input=source).stdout))
-    ignored = {*ENUMS[STATUS_TYPES[name]], "CUfilePerGpuStats_t"} - words
-    assert_declarations_match(name, flags, tmp_path, ignored, CUFILE_STATISTICS - words)
+    ignored = {*ENUMS[LIBRARIES[name].status_type], "CUfilePerGpuStats_t"} - words
+    assert_declarations_match(name, flags, tmp_path, ignored, {*CUFILE_STATISTICS, "cuMemcpyBatchAsync_v2"} - words)
 
 
 @pytest.mark.vendor
 @pytest.mark.cuda12
-@pytest.mark.parametrize("name", ["cufile", "cublas", "cudnn", "nvrtc"])
+@pytest.mark.parametrize("name", IN_WHEELS)
 def test_nvidia_libraries_export_every_symbol(name):
     library = wheel_library(name)
     of_cuda_12 = library.parent.parent.name == name

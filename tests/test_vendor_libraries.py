@@ -25,7 +25,7 @@ def test_real_versions_need_no_device():
         asks = cublas.version, cublas.runtime_version, cudnn.version, cudnn.runtime_version, nvrtc.version
         print(*(ask()[0] for ask in asks), cufile.version() >= (1, 14), *accelrt.versions())
     """
-    expected = f"{major} {major} 9 {major} {major} True cufile cublas cudnn nvrtc\n"
+    expected = f"{major} {major} 9 {major} {major} True cufile cublas cublaslt cudnn nvrtc\n"
     assert run_python(code, devices=False).stdout == expected
 
 
@@ -33,7 +33,7 @@ def test_real_versions_need_no_device():
 def test_the_doctor_finds_nothing_wrong():
     wheel_library("cudnn")
     report = run([sys.executable, "-m", "accelrt", "doctor"]).stdout
-    assert re.findall(r"^(\w+) +ok", report, re.MULTILINE)[-4:] == ["cufile", "cublas", "cudnn", "nvrtc"]
+    assert re.findall(r"^(\w+) +ok", report, re.MULTILINE)[-5:] == ["cufile", "cublas", "cublaslt", "cudnn", "nvrtc"]
 
 
 @pytest.mark.cuda12
@@ -67,6 +67,29 @@ def test_real_nvrtc_makes_a_kernel_that_loads():
             nvrtc.compile("nonsense")
     """
     assert run_python(code).stdout == "float32, float32*\n"
+
+
+@pytest.mark.cuda12
+@pytest.mark.parametrize("by_path", [False, True])
+def test_real_nvrtc_finds_the_toolkits_headers(by_path):
+    code = """
+        for header in ("cuda_fp16.h", "cuda_bf16.h", "cuda_fp8.h", "cuda/std/cstdint", "cub/warp/warp_reduce.cuh"):
+            assert b".entry" in nvrtc.compile(f"#include <{header}>\\n__global__ void k() {{}}", 90).ptx
+        nvrtc.compile("__half x();", options=["--pre-include=cuda_fp16.h"])
+        nvrtc.compile("#include <cuda_fp16.h>\\nMine x();", headers={"cuda_fp16.h": "struct Mine;"})
+        with pytest.raises(nvrtc.CompileError, match="(?s)absent.h.*include_dirs"):
+            nvrtc.compile("#include <absent.h>")
+    """
+    library = wheel_library("nvrtc")
+    assert not run_python(code, devices=False, env={"ACCELRT_LIB_NVRTC": library} if by_path else {}).stderr
+
+
+@pytest.mark.cuda12
+@pytest.mark.parametrize("arch", [80, 89, 100])
+def test_a_cubin_for_another_architecture_says_what_to_pass(arch):
+    wheel_library("nvrtc")
+    code = f"""cuda.Kernel(nvrtc.compile('extern "C" __global__ void k() {{}}', {arch}).cubin, "k", "")"""
+    assert re.search(f'NO_BINARY_FOR_GPU.*for sm_{arch}.*arch="sm_90"', run_python(code, status=1).stderr)
 
 
 # Only the calls that need a GPU are replaced. Every descriptor is the real library's, which this one depends on.

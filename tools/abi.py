@@ -1,20 +1,14 @@
 """Read the declarations under include/abi."""
 
 import re
+import runpy
 from dataclasses import dataclass, field
 from pathlib import Path
 
-ABI_FOLDER = Path(__file__).resolve().parent.parent / "include" / "abi"
-
-# Library name -> the enum that names its status codes.
-STATUS_TYPES = {
-    "cuda": "CUresult",
-    "cufile": "CUfileOpError",
-    "cublas": "cublasStatus_t",
-    "cudnn": "cudnnStatus_t",
-    "nvrtc": "nvrtcResult",
-    "nrt": "NRT_STATUS",
-}
+ROOT = Path(__file__).resolve().parent.parent
+ABI_FOLDER = ROOT / "include" / "abi"
+LIBRARIES = runpy.run_path(str(ROOT / "accelrt/_core/libraries.py"))["LIBRARIES"]  # the package is not yet built
+STATUS_TYPES = {name: entry.status_type for name, entry in LIBRARIES.items()}
 
 _STATEMENT = re.compile(r"((?:[^;{}]|\{[^{}]*\})+);")
 _ENUM = re.compile(r"(?:typedef )?enum \{(.*)\} ?(\w*)")
@@ -109,4 +103,4 @@ def read_library(name: str) -> Library:
 
 
 def read_libraries() -> list[Library]:
-    return [read_library(name) for name in STATUS_TYPES]
+    return [read_library(name) for name in LIBRARIES]

@@ -124,7 +124,6 @@ def render(libraries: list[abi.Library]) -> dict[str, list[str]]:
         "_core/_tables.py": [
             "# Slot -> (library, symbol, optional).",
             f"SYMBOLS: list[tuple[str, str, bool]] = {pprint.pformat(symbols)}",
-            f"STATUS_TYPES: dict[str, str] = {pprint.pformat(abi.STATUS_TYPES)}",
             f"ENUMS: dict[str, dict[str, int]] = {pprint.pformat(enums, sort_dicts=False)}",
         ],
     }

@@ -3,6 +3,7 @@
 import os
 from _thread import get_ident
 
+from accelrt._core.libraries import LIBRARIES
 from accelrt._core.setup_lock import setup_lock
 from accelrt.errors import Busy, Error, LibraryForbidden, LibraryUnavailable
 
@@ -10,9 +11,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-NAMES = ("cuda", "cufile", "cublas", "cudnn", "nvrtc", "nrt")
-_ALIASES = {"neuron": "nrt"}
-_FORBIDDEN_WHEN_DRIVER_ONLY = ("cublas", "cudnn", "nvrtc")
+NAMES = tuple(LIBRARIES)
+_ALIASES = {alias: name for name, entry in LIBRARIES.items() for alias in (entry.package, entry.toolkit_name) if alias}
 
 
 class Library:
@@ -61,7 +61,7 @@ def refuse_during_capture(what: str) -> None:
 
 
 def set_driver_only(enabled: bool) -> None:
-    """Forbid cublas, cudnn and nvrtc, or allow them again. This overrides ACCELRT_DRIVER_ONLY.
+    """Forbid cublas, cublaslt, cudnn and nvrtc, or allow them again. This overrides ACCELRT_DRIVER_ONLY.
 
     It holds for libraries that are already loaded, but objects that exist keep working.
     """
@@ -76,10 +76,11 @@ def _is_driver_only() -> bool:
 
 
 def load(name: str, retry: bool = False) -> Library:
-    """Load "cuda", "cufile", "cublas", "cudnn", "nvrtc" or "nrt", which may be called "neuron".
+    """Load "cuda", "cufile", "cublas", "cublaslt", "cudnn", "nvrtc" or "nrt", which may be called "neuron".
 
     Success and failure are both remembered; `retry=True` looks again after a failure.
     """
+    name = _ALIASES.get(name, name)
     if name in NAMES and name != "nrt" and name not in loaded and (retry or name not in _failures):
         refuse_during_capture(f"the {name} library")
     return _load(name, retry)
@@ -89,7 +90,7 @@ def _load(name: str, retry: bool = False) -> Library:
     name = _ALIASES.get(name, name)
     if name not in NAMES:
         raise ValueError(f"name must be one of {', '.join(NAMES)}, not {name!r}")
-    if name in _FORBIDDEN_WHEN_DRIVER_ONLY and _is_driver_only():
+    if LIBRARIES[name].computes and _is_driver_only():
         raise LibraryForbidden(name)
     if name in loaded:
         return loaded[name]

@@ -3,44 +3,15 @@
 import os
 import sys
 from glob import escape, glob
-from typing import NamedTuple
 
 from accelrt._core import dl, elf
+from accelrt._core.libraries import LIBRARIES
 from accelrt.errors import LibraryUnavailable
-
-
-class Places(NamedTuple):
-    sonames: tuple[str, ...]
-    advice: str
-    toolkit: bool = True
-    folders: tuple[str, ...] = ("/usr/local/cuda*/targets/*-linux/lib",)
-    needs: tuple[str, ...] = ()  # large dependencies that ship in the same folder
-
-
-PLACES = {
-    "cuda": Places(("libcuda.so.1",), "Install the NVIDIA driver", toolkit=False, folders=()),
-    "cufile": Places(("libcufile.so.0",), "Install nvidia-cufile (CUDA 13) or nvidia-cufile-cu12"),
-    "cublas": Places(
-        ("libcublas.so.13", "libcublas.so.12"),
-        "Install nvidia-cublas (CUDA 13) or nvidia-cublas-cu12",
-        needs=("libcublasLt.so.*",),
-    ),
-    "cudnn": Places(("libcudnn.so.9",), "Install nvidia-cudnn-cu13 or nvidia-cudnn-cu12"),
-    "nvrtc": Places(
-        ("libnvrtc.so.13", "libnvrtc.so.12"), "Install nvidia-cuda-nvrtc (CUDA 13) or nvidia-cuda-nvrtc-cu12"
-    ),
-    "nrt": Places(
-        ("libnrt.so.1", "libnrt.so"),
-        "Install aws-neuronx-runtime-lib",
-        toolkit=False,
-        folders=("/opt/aws/neuron/lib",),
-    ),
-}
 
 
 def in_process(name: str) -> int:
     """The handle of a copy of the library that is already in the process, or 0."""
-    for soname in PLACES[name].sonames:
+    for soname in LIBRARIES[name].sonames:
         try:
             return dl.open_library(soname, already_loaded=True)
         except OSError:
@@ -51,7 +22,7 @@ def in_process(name: str) -> int:
 class Search:
     def __init__(self, name: str) -> None:
         self.name = name
-        self.places = PLACES[name]
+        self.entry = LIBRARIES[name]
         self.attempts: list[tuple[str, str]] = []
 
     def run(self) -> int:
@@ -62,7 +33,7 @@ class Search:
             advice = f"{variable} is set, so nothing else was tried."
         else:
             handle = in_process(self.name) or self._ask_pathfinder() or self._try_usual_places()
-            advice = f"{self.places.advice}, or set {variable} to the library's file."
+            advice = f"Install {self.entry.install}, or set {variable} to the library's file."
         if not handle:
             raise LibraryUnavailable(self.name, self.attempts, advice)
         return handle
@@ -71,13 +42,13 @@ class Search:
         return [
             path
             for folder in patterns
-            for soname in self.places.sonames
+            for soname in self.entry.sonames
             for path in sorted(glob(os.path.join(folder, soname)))
         ]
 
     def _is_whole(self, path: str) -> bool:
         folder = escape(os.path.dirname(path))
-        for file in [path, *(found for name in self.places.needs for found in glob(os.path.join(folder, name)))]:
+        for file in [path, *(found for name in self.entry.needs for found in glob(os.path.join(folder, name)))]:
             if damage := elf.truncation(file):
                 if (file, damage) not in self.attempts:
                     self.attempts.append((file, damage))
@@ -101,7 +72,7 @@ class Search:
         return [os.path.join(escape(entry), "nvidia", "*", "lib") for entry in sys.path if isinstance(entry, str)]
 
     def _ask_pathfinder(self) -> int:
-        if not self.places.toolkit:
+        if not self.entry.toolkit_name:
             return 0
         # It opens what it finds, so the file that it would choose is checked beforehand.
         conda = [os.path.join(escape(prefix), "lib")] if (prefix := os.environ.get("CONDA_PREFIX")) else []
@@ -111,7 +82,7 @@ class Search:
         try:
             from cuda.pathfinder import load_nvidia_dynamic_lib
 
-            path = load_nvidia_dynamic_lib(self.name).abs_path
+            path = load_nvidia_dynamic_lib(self.entry.toolkit_name).abs_path
         except (ImportError, OSError, RuntimeError) as error:
             self.attempts.append(("cuda-pathfinder", str(error).partition("\n")[0][:300]))
             return 0
@@ -119,8 +90,8 @@ class Search:
 
     def _try_usual_places(self) -> int:
         # pathfinder misses wheels on PYTHONPATH, and drops the dynamic loader's messages.
-        folders = [*(self._wheel_folders() if self.places.toolkit else []), *self.places.folders]
-        for candidate in [*self.places.sonames, *self._files_in(folders)]:
+        folders = [*(self._wheel_folders() if self.entry.toolkit_name else []), *self.entry.folders]
+        for candidate in [*self.entry.sonames, *self._files_in(folders)]:
             if handle := self._open(candidate):
                 return handle
         return 0

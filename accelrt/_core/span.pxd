@@ -31,6 +31,7 @@ cdef bint is_ndarray(object source) noexcept
 cdef DLExchange* exchange_api(type producer) except? NULL
 cdef int64_t extent_of(const Span* span) noexcept
 cdef tuple shape_of(const Span* span)
+cdef tuple strides_of(const Span* span)
 cdef int refuse_span(const Span* span, int wanted, str name) except -1
 
 

@@ -86,6 +86,10 @@ cdef tuple shape_of(const Span* span):
     return tuple([span.shape[axis] for axis in range(span.ndim)])
 
 
+cdef tuple strides_of(const Span* span):
+    return tuple([span.strides[axis] for axis in range(span.ndim)])
+
+
 cdef int64_t extent_of(const Span* span) noexcept:
     """The bytes from its first element to past its last."""
     cdef int64_t extent = dtype_facts[<int>span.dtype].itemsize, reach

@@ -7,6 +7,7 @@ from accelrt._core.threads cimport atomic_add
 import os
 
 from accelrt import errors
+from accelrt._core.libraries import LIBRARIES
 
 cdef dict REFUSALS = {
     CLOSED: (errors.Closed, "the object is closed, or one that it depends on is"),
@@ -32,23 +33,15 @@ cdef dict REFUSALS = {
     BAD_LAUNCH: (ValueError, "grid, block or shared memory is outside the kernel's limits"),
     BAD_LENGTHS: (ValueError, "lengths must be from 1 to the number of steps, and full for a persistent algorithm"),
     NOT_CAPTURED: (errors.Error, "the graph has no finished capture: launch it after its `with` block"),
+    MISALIGNED: (ValueError, "an array's address is not aligned: to its elements, or for float8 to 16 bytes"),
     LAUNCH_IN_CAPTURE: (errors.Busy, "a graph cannot be launched on a stream that is capturing another"),
     CAPTURED_EVENT: (
         errors.Error,
         "the event was last recorded in a graph's capture, and marks nothing outside it: "
         "record it again, before or after graph.launch",
     ),
-    BAD_REQUEST: (ValueError, "a request's struct_size is not sizeof(request_t), or the flags are not the queue's"),
+    BAD_REQUEST: (ValueError, "a struct_size is not its struct's size, or a flag or an item size is not one of those allowed"),
     ACROSS_CAPTURES: (errors.Busy, "the work depends on a stream that is capturing a graph, and cannot join it"),
-}
-
-cdef dict VENDOR_ERRORS = {
-    "cuda": errors.CudaError,
-    "cufile": errors.CufileError,
-    "cublas": errors.CublasError,
-    "cudnn": errors.CudnnError,
-    "nvrtc": errors.NvrtcError,
-    "nrt": errors.NeuronError,
 }
 
 cdef enum:
@@ -61,9 +54,9 @@ cdef uint64_t tickets = 0
 
 def status_name(str library, int code):
     """The vendor's name for a status code."""
-    from accelrt._core._tables import ENUMS, STATUS_TYPES
+    from accelrt._core._tables import ENUMS
 
-    for name, value in ENUMS[STATUS_TYPES[library]].items():
+    for name, value in ENUMS[LIBRARIES[library].status_type].items():
         if value == code:
             return name
     return "an unknown status"
@@ -85,7 +78,7 @@ cdef object vendor_error(int slot, int code):
         )
     elif library == "nrt" and status_name(library, code) == "NRT_EXEC_COMPLETED_WITH_NUM_ERR":
         return errors.NumericalError(function, code, status_name(library, code), "the run finished and made a NaN")
-    return VENDOR_ERRORS[library](function, code, status_name(library, code), detail)
+    return getattr(errors, LIBRARIES[library].error)(function, code, status_name(library, code), detail)
 
 
 cdef object unsupported(int slot):

@@ -3,9 +3,12 @@
 from libc.string cimport memset
 
 from accelrt._core cimport vendor
+from accelrt._core.dl cimport slots
 from accelrt._core.status cimport Status, check
 from accelrt.raw cimport nrt_version_t
 
+from accelrt._core._tables import SYMBOLS
+from accelrt._core.libraries import LIBRARIES
 from accelrt.errors import Error
 
 
@@ -25,53 +28,50 @@ cdef tuple three_part(str name, long long number):
     return number // 10000, number % 10000 // 100, number % 100
 
 
+cdef long long returned_by(str function) except? -1:
+    """For a required function that takes nothing and returns a size_t."""
+    cdef int slot = [symbol for _, symbol, _ in SYMBOLS].index(function)
+    cdef size_t number
+    with nogil:
+        number = (<size_t (*)() noexcept nogil>slots[slot])()
+    return <long long>number
+
+
 def library_version(str name):
+    cdef str function = LIBRARIES[name].version
     cdef int major = 0, minor = 0, number = 0
-    cdef size_t wide
     cdef nrt_version_t nrt
     cdef Status status
-    if name == "cuda":
+    if function == "cuDriverGetVersion":
         with nogil:
             status = vendor.cuDriverGetVersion(&number)
         check(status)
         return cuda_style(name, number)
-    if name == "cufile":
+    if function == "cuFileGetVersion":
         with nogil:
             status = vendor.cuFileGetVersion(&number)
         check(status)
         return cuda_style(name, number)
-    if name == "cublas":
+    if function == "cublasGetVersion_v2":
         with nogil:
             status = vendor.cublasGetVersion_v2(NULL, &number)
         check(status)
         return three_part(name, number)
-    if name == "cudnn":
-        with nogil:
-            wide = vendor.cudnnGetVersion()
-        return three_part(name, <long long>wide)
-    if name == "nvrtc":
+    if function == "nvrtcVersion":
         with nogil:
             status = vendor.nvrtcVersion(&major, &minor)
         check(status)
         positive(name, major)
         return major, minor
-    memset(&nrt, 0, sizeof(nrt))
-    with nogil:
-        status = vendor.nrt_get_version(&nrt, sizeof(nrt))
-    check(status)
-    positive(name, nrt.rt_major)
-    return nrt.rt_major, nrt.rt_minor, nrt.rt_patch, nrt.rt_maintenance
+    if function == "nrt_get_version":
+        memset(&nrt, 0, sizeof(nrt))
+        with nogil:
+            status = vendor.nrt_get_version(&nrt, sizeof(nrt))
+        check(status)
+        positive(name, nrt.rt_major)
+        return nrt.rt_major, nrt.rt_minor, nrt.rt_patch, nrt.rt_maintenance
+    return three_part(name, returned_by(function))
 
 
-def cublas_runtime_version():
-    cdef size_t number
-    with nogil:
-        number = vendor.cublasGetCudartVersion()
-    return cuda_style("CUDA runtime", <long long>number)
-
-
-def cudnn_runtime_version():
-    cdef size_t number
-    with nogil:
-        number = vendor.cudnnGetCudartVersion()
-    return cuda_style("CUDA runtime", <long long>number)
+def runtime_version(str name):
+    return cuda_style("CUDA runtime", returned_by(LIBRARIES[name].runtime_version))

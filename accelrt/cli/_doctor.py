@@ -76,7 +76,7 @@ def describe(report: dict[str, Any]) -> Iterator[str]:
     for name, facts in report["libraries"].items():
         version = ".".join(map(str, facts.get("version", ())))
         words = (facts["status"], version, facts.get("path"), facts.get("simulated") and "(a test double)")
-        yield f"{name:<8}{' '.join(filter(None, words))}"
+        yield f"{name:<10}{' '.join(filter(None, words))}"
         for place, reason in facts.get("attempts", ()):
             yield f"          tried {place}: {reason.removeprefix(f'{place}: ')}"
         if "fix" in facts:

@@ -8,6 +8,8 @@ from tempfile import NamedTemporaryFile
 from typing import Any
 
 import accelrt
+from accelrt._core.libraries import LIBRARIES
+from accelrt._core.versions import runtime_version
 
 Facts = Iterator[dict[str, Any]]
 
@@ -49,10 +51,8 @@ def _library(name: str) -> Facts:
         yield from _cuda()
     elif name == "nvrtc":
         yield {"cuda_major": library.version[0]}
-    elif name in ("cublas", "cudnn"):
-        from accelrt import cublas, cudnn
-
-        yield {"cuda_major": (cublas if name == "cublas" else cudnn).runtime_version()[0]}
+    elif LIBRARIES[name].runtime_version:
+        yield {"cuda_major": runtime_version(name)[0]}
 
 
 def _neuron() -> Facts:

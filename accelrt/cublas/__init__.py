@@ -2,7 +2,7 @@
 
 from accelrt._core.loader import load as _load
 from accelrt._core.precision import Math
-from accelrt._core.versions import cublas_runtime_version as _runtime_version
+from accelrt._core.versions import runtime_version as _runtime_version
 from accelrt.cublas._blas import Blas
 
 __all__ = ["Blas", "Math", "runtime_version", "version"]
@@ -16,4 +16,4 @@ def version() -> tuple[int, ...]:
 def runtime_version() -> tuple[int, ...]:
     """The (major, minor) of the CUDA runtime that cuBLAS was built with. It needs no device."""
     _load("cublas")
-    return _runtime_version()
+    return _runtime_version("cublas")

@@ -3,10 +3,14 @@ cimport cython
 from accelrt._core.resource cimport Handle
 from accelrt._core.status cimport Status
 from accelrt.cublas._gemm cimport Gemm
+from accelrt.cuda._dispose cimport Release
 from accelrt.cuda._section cimport Section
 from accelrt.cuda._stream cimport Stream
 from accelrt.cuda._work cimport Operands
-from accelrt.raw cimport cublasHandle_t
+from accelrt.raw cimport cublasHandle_t, cublasLtHandle_t
+
+cdef enum:
+    GRAPH_WORKSPACE_BYTES = 32 << 20  # the most that the cuBLAS manual recommends for any GPU
 
 cdef struct BlasState:
     Section section
@@ -14,6 +18,8 @@ cdef struct BlasState:
     # The handle's settings, as far as they are known. The lock guards them.
     int math
     void* workspace
+    cublasLtHandle_t lt_handle  # made with the first linear layer, or NULL
+    Release destroy_lt_handle
 
 
 @cython.final

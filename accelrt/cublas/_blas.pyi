@@ -1,8 +1,10 @@
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from typing import TypeVar, final
 
 from accelrt._core.precision import Math
 from accelrt._core.resource import Handle
+from accelrt.cublaslt import Linear
 from accelrt.cuda import Stream
 
 _Out = TypeVar("_Out")
@@ -24,4 +26,16 @@ class Blas(Handle):
         transpose_b: bool = False,
         math: Math = ...,
     ) -> _Out: ...
+    def linear(
+        self,
+        x_shape: int | Iterable[int],
+        weight: object,
+        bias: object = None,
+        activation: str | None = None,
+        out_dtype: object = None,
+        scales: tuple[object, object] | None = None,
+        *,
+        x_dtype: object = None,
+        math: Math = ...,
+    ) -> Linear: ...
     def lock(self, math: Math = ...) -> AbstractContextManager[int, None]: ...

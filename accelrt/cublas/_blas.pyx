@@ -8,8 +8,9 @@ from accelrt._core.lock cimport lock_acquire, lock_init, lock_is_mine, lock_rele
 from accelrt._core.precision cimport FP32, MATH_FP32, MATH_TF32, as_math
 from accelrt._core.resource cimport CUDA_RUNTIME, Resource, pass_gate
 from accelrt._core.span cimport STRIDED, WRITABLE, Span
-from accelrt._core.status cimport LOCK_NOT_HELD, UNKNOWN_MATH, check, refused
+from accelrt._core.status cimport LOCK_NOT_HELD, UNKNOWN_MATH, check, first_failure, refused
 from accelrt.cublas._gemm cimport enqueue_gemm, prepare_gemm
+from accelrt.cuda._context cimport ContextState
 from accelrt.cuda._lookup cimport as_ledger
 from accelrt.cuda._operand cimport require_device, take_operand
 from accelrt.cuda._section cimport need_scratch, section_enter, section_leave
@@ -23,7 +24,6 @@ from accelrt._core.loader import load
 
 cdef enum:
     MODE_UNKNOWN = -1
-    GRAPH_WORKSPACE_BYTES = 32 << 20  # the most that the cuBLAS manual recommends for any GPU
 
 
 cdef Status switch_workspace(BlasState* blas, void* workspace) noexcept nogil:
@@ -102,7 +102,11 @@ cdef Status destroy_handle(void* handle) noexcept nogil:
 
 cdef Status destroy_blas(Resource* resource) noexcept nogil:
     cdef BlasState* blas = <BlasState*>resource
-    return return_handle(blas.section.stream.context, destroy_handle, "cuBLAS handle", blas.handle)
+    cdef ContextState* context = blas.section.stream.context
+    return first_failure(
+        return_handle(context, destroy_handle, "cuBLAS handle", blas.handle),
+        return_handle(context, blas.destroy_lt_handle, "cuBLASLt handle", blas.lt_handle),
+    )
 
 
 cdef Status create_handle(BlasState* blas) noexcept nogil:
@@ -128,6 +132,7 @@ cdef class Blas(Handle):
         self.stream, self.state.section.stream, self.state.math = bound_to, bound_to.state, MATH_FP32
         as_ledger(bound_to, 0).workspace_bytes = GRAPH_WORKSPACE_BYTES
         lock_init(&self.state.section.lock)
+        self.own((None,))  # the workspace of its linear layers
         with nogil:
             status = create_handle(&self.state)
         check(status)
@@ -148,6 +153,18 @@ cdef class Blas(Handle):
         gemm.transpose_a, gemm.transpose_b = transpose_a, transpose_b
         enqueue(&section.resource, section.stream, take_gemm, gemm_step, &gemm, arguments)
         return out
+
+    def linear(
+        self, x_shape, weight, bias=None, activation=None, out_dtype=None, scales=None, *, x_dtype=None, math=FP32
+    ):
+        """Prepare out = activation(x @ weight.T + bias + residual) for one shape of x, with cuBLASLt.
+
+        `activation` is None, "relu" or "gelu", which is the tanh approximation. A device weight is used in place, and
+        a host one is copied. With a float8 weight x is float8 too, and `scales` is (that of x, that of the weight).
+        """
+        from accelrt.cublaslt._prepare import prepare
+
+        return prepare(self, x_shape, weight, bias, activation, out_dtype, scales, x_dtype, math)
 
     def lock(self, math=FP32):
         """A context manager that gives the raw handle, in that mode and with its context current.

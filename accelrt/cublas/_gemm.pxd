@@ -29,6 +29,7 @@ cdef struct Gemm:
     bint transpose_b
 
 
+cdef int read_weight(Matrix* matrix, const Span* span) except -1
 cdef int prepare_gemm(Gemm* gemm, const Span* a, const Span* b, const Span* out) except -1
 cdef Status describe_matrix(
     Matrix* matrix, const void* ptr, int rows, int columns, int leading, bint transposed

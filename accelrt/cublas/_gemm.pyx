@@ -4,9 +4,10 @@ from libc.limits cimport INT_MAX
 from libc.stdint cimport uintptr_t
 
 from accelrt._core cimport vendor
-from accelrt._core.dtypes cimport BFLOAT16, FLOAT16, FLOAT32, FLOAT64, dtype_name
-from accelrt._core.span cimport shape_of
+from accelrt._core.dtypes cimport BFLOAT16, FLOAT16, FLOAT32, FLOAT64, dtype_facts, dtype_name
+from accelrt._core.span cimport extent_of, shape_of
 from accelrt._core.status cimport BAD_LEADING_DIMENSION, NEGATIVE_ARGUMENT, NULL_POINTER, refused
+from accelrt._core.strides cimport may_overlap
 from accelrt.cuda._operand cimport overlap
 from accelrt.raw cimport (
     CUBLAS_COMPUTE_32F,
@@ -44,7 +45,9 @@ cdef int read_strides(Matrix* matrix, const Span* span, int64_t itemsize, str na
     ):
         raise ValueError(f"{name} must have contiguous rows or contiguous columns, but is a strided view")
     matrix.leading, matrix.batch_stride = pitch // itemsize, between // itemsize
-    matrix.extent = <object>between * (matrix.batch - 1) + <object>pitch * (lines - 1) + width * itemsize
+    matrix.extent = extent_of(span)
+    if matrix.extent == 0:
+        refuse_matrix(span, itemsize, name)
     return 0
 
 
@@ -69,6 +72,10 @@ cdef inline int read_matrix(Matrix* matrix, const Span* span, int64_t itemsize, 
     if (matrix.rows | matrix.columns | matrix.batch | matrix.leading) > INT_MAX:
         refuse_matrix(span, itemsize, name)
     return 0
+
+
+cdef int read_weight(Matrix* matrix, const Span* span) except -1:
+    return read_matrix(matrix, span, dtype_facts[<int>span.dtype].itemsize, "weight")
 
 
 cdef int refuse_dtypes(const Span* a, const Span* b, const Span* out) except -1:
@@ -113,8 +120,8 @@ cdef int prepare_gemm(Gemm* gemm, const Span* a, const Span* b, const Span* out)
         or (gemm.b.batch != 1 and gemm.b.batch != gemm.out.batch)
     ):
         refuse_shapes(a, b, out, gemm.transpose_a, gemm.transpose_b)
-    if overlap(out.ptr, gemm.out.extent, a.ptr, gemm.a.extent) or overlap(
-        out.ptr, gemm.out.extent, b.ptr, gemm.b.extent
+    if (overlap(out.ptr, gemm.out.extent, a.ptr, gemm.a.extent) and may_overlap(out, a)) or (
+        overlap(out.ptr, gemm.out.extent, b.ptr, gemm.b.extent) and may_overlap(out, b)
     ):
         raise ValueError("out overlaps a or b")
     if gemm.out.transposed:

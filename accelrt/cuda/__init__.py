@@ -4,10 +4,12 @@ from accelrt.cuda._address import from_address
 from accelrt.cuda._array import Array, empty, empty_pinned
 from accelrt.cuda._context import Context, get_context
 from accelrt.cuda._copy import copy, copy_async, to_device, view
+from accelrt.cuda._copy_many import copy_many_async
 from accelrt.cuda._driver import Device, device_count, device_uuid, init, state
 from accelrt.cuda._event import Event
 from accelrt.cuda._graph import Graph
 from accelrt.cuda._kernel import Kernel
+from accelrt.cuda._pin import Pin, pin
 from accelrt.cuda._stream import Stream
 
 TYPE_CHECKING = False
@@ -32,10 +34,12 @@ __all__ = [
     "Event",
     "Graph",
     "Kernel",
+    "Pin",
     "State",
     "Stream",
     "copy",
     "copy_async",
+    "copy_many_async",
     "device_count",
     "device_uuid",
     "empty",
@@ -43,6 +47,7 @@ __all__ = [
     "from_address",
     "get_context",
     "init",
+    "pin",
     "state",
     "to_device",
     "view",

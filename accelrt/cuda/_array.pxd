@@ -1,26 +1,31 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from accelrt._core.dtypes cimport MAX_DIMS, DType
+from accelrt._core.dtypes cimport DType
 from accelrt._core.span cimport Span
 from accelrt._core.status cimport CLOSED, check, refused
 from accelrt.cuda._memory cimport Memory
+from accelrt.cuda._moves cimport Fill, Walk
+from accelrt.cuda._work cimport Operands
+
+cdef struct Filling:
+    Fill run
+    Walk walk
 
 
 @cython.final
 cdef class Array:
     cdef Memory memory        # None once it is closed
     cdef Memory lent          # the same, once a consumer has been given a bare address
-    cdef char* address
-    cdef int64_t length       # in bytes
-    cdef DType element
-    cdef int rank
-    cdef int64_t extents[<int>MAX_DIMS]
+    cdef int64_t extent       # bytes from its first element to past its last
     cdef object __weakref__
+    cdef Span layout          # always with strides, none negative; its device, stream and readonly are not set
 
 
 cdef Array array_over(Memory memory, char* address, tuple shape, DType dtype)
+cdef Array array_like(Memory memory, const Span* span)
 cdef Array new_array(object shape, DType dtype, object device, bint pinned)
+cdef int take_fill(Operands* operands, void* filling, void** arguments) except -1
 
 
 cdef inline Memory memory_in(Array array):
@@ -35,13 +40,17 @@ cdef inline Memory memory_in(Array array):
 cdef inline Memory describe(Array array, Span* span):
     """span_from for accelrt's own arrays."""
     cdef Memory memory = memory_in(array)
+    cdef const Span* layout = &array.layout
     cdef int axis
     if memory.anchor is not None:
         memory.require_in_place()
-    span.ptr, span.nbytes, span.dtype, span.ndim = array.address, array.length, array.element, array.rank
-    span.device, span.readonly, span.contiguous, span.stream = memory.device, memory.readonly, True, NULL
+    span.ptr, span.nbytes, span.dtype, span.ndim = layout.ptr, layout.nbytes, layout.dtype, layout.ndim
+    span.device, span.readonly, span.contiguous, span.stream = memory.device, memory.readonly, layout.contiguous, NULL
     # Unrolled for matrices: a loop here becomes a call to memcpy.
-    span.shape[0], span.shape[1] = array.extents[0], array.extents[1]
-    for axis in range(2, array.rank):
-        span.shape[axis] = array.extents[axis]
+    span.shape[0], span.shape[1] = layout.shape[0], layout.shape[1]
+    for axis in range(2, layout.ndim):
+        span.shape[axis] = layout.shape[axis]
+    if not layout.contiguous:
+        for axis in range(layout.ndim):
+            span.strides[axis] = layout.strides[axis]
     return memory

@@ -1,34 +1,84 @@
 """Arrays in device memory and in pinned host memory."""
 
 cimport cython
-from cpython.buffer cimport PyBUF_FORMAT, PyBUF_ND, PyBUF_STRIDES, PyBUF_WRITABLE
-from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.buffer cimport (
+    PyBUF_ANY_CONTIGUOUS,
+    PyBUF_C_CONTIGUOUS,
+    PyBUF_F_CONTIGUOUS,
+    PyBUF_FORMAT,
+    PyBUF_ND,
+    PyBUF_READ,
+    PyBUF_STRIDES,
+    PyBUF_WRITABLE,
+    PyBUF_WRITE,
+)
+from cpython.memoryview cimport PyMemoryView_FromMemory
 from libc.stdint cimport uintptr_t
 from libc.string cimport memcpy
 
 from accelrt._core cimport dlpack
 from accelrt._core.arguments cimport as_shape
-from accelrt._core.dtypes cimport dtype_facts, dtype_from, dtype_name, numpy_dtype
-from accelrt._core.layout cimport byte_size, element_bytes, rows_at
+from accelrt._core.dtypes cimport UINT8, dtype_facts, dtype_from, dtype_name, numpy_dtype
+from accelrt._core.layout cimport byte_size, element_bytes
 from accelrt._core.resource cimport pass_gate
-from accelrt._core.span cimport HOST, READABLE, WRITABLE, host_span_from, require, shape_of
+from accelrt._core.span cimport HOST, STRIDED, WRITABLE, host_span_from, require, shape_of, strides_of
 from accelrt._core.status cimport Status
+from accelrt._core.strides cimport may_overlap_itself, set_strides
 from accelrt.cuda._context cimport primary_context
+from accelrt.cuda._driver cimport as_ordinal
 from accelrt.cuda._export cimport cuda_array_interface, dlpack_capsule
 from accelrt.cuda._ledger cimport Ledger
 from accelrt.cuda._lookup cimport as_ledger
-from accelrt.cuda._memory cimport Copy, Fill, allocate, copy_blocking, enqueue_fill, fill_blocking
+from accelrt.cuda._memory cimport allocate, allocate_on
+from accelrt.cuda._moves cimport Copy, copy_blocking, enqueue_fill, fill_blocking, plan_walk
+from accelrt.cuda._views cimport index_view, reshaped_view, retyped_view, transposed_view
 from accelrt.cuda._waits cimport settle
-from accelrt.cuda._work cimport Argument, Operands, Work, add_operand, enqueue
+from accelrt.cuda._work cimport Argument, Work, add_operand, enqueue
+
+cdef enum:
+    WANTS_CONTIGUOUS = (PyBUF_C_CONTIGUOUS | PyBUF_F_CONTIGUOUS | PyBUF_ANY_CONTIGUOUS) & ~PyBUF_STRIDES
+
+
+cdef inline Array measured(Array array):
+    """Derive the rest from its shape and its strides, which are known to fit in its memory."""
+    cdef Span* layout = &array.layout
+    cdef int axis
+    layout.nbytes = array.extent = dtype_facts[<int>layout.dtype].itemsize
+    layout.contiguous = True
+    for axis in range(layout.ndim - 1, -1, -1):
+        if layout.shape[axis] != 1 and layout.strides[axis] != layout.nbytes:
+            layout.contiguous = False
+        layout.nbytes *= layout.shape[axis]
+        array.extent += (layout.shape[axis] - 1) * layout.strides[axis]
+    if layout.nbytes == 0:
+        layout.contiguous, array.extent = True, 0
+    return array
 
 
 cdef Array array_over(Memory memory, char* address, tuple shape, DType dtype):
     cdef Array array = Array.__new__(Array)
-    array.length = byte_size(shape, dtype)
-    array.memory, array.address, array.element, array.rank = memory, address, dtype, len(shape)
+    byte_size(shape, dtype)
+    array.memory, array.layout.ptr, array.layout.dtype, array.layout.ndim = memory, address, dtype, len(shape)
     for axis, extent in enumerate(shape):
-        array.extents[axis] = extent
-    return array
+        array.layout.shape[axis] = extent
+    set_strides(&array.layout)
+    return measured(array)
+
+
+cdef Array array_like(Memory memory, const Span* span):
+    cdef Array array = Array.__new__(Array)
+    array.memory, array.layout = memory, span[0]
+    if span.contiguous:
+        set_strides(&array.layout)
+    return measured(array)
+
+
+cdef inline Array blank_view(Array whole):
+    cdef Array part = Array.__new__(Array)
+    part.memory = memory_in(whole)
+    if part.memory.anchor is not None:
+        part.memory.require_in_place()
+    return part
 
 
 cdef Array new_array(object shape, DType dtype, object device, bint pinned):
@@ -38,9 +88,22 @@ cdef Array new_array(object shape, DType dtype, object device, bint pinned):
     return array_over(memory, memory.ptr, extents, dtype)
 
 
-def empty(shape, dtype="float32", device=0):
-    """An uninitialised array in device memory."""
-    return new_array(shape, dtype_from(dtype), device, False)
+@cython.embedsignature(False)  # in truth `device` defaults to the stream's, where there is one
+def empty(shape, dtype="float32", device=None, *, stream=None):
+    """empty(shape, dtype='float32', device=0, *, stream=None)\n--\n
+An uninitialised array in device memory.
+
+With `stream` it is on that stream's device, comes from the driver's pool, and is allocated and freed in the order of
+that stream, with no wait. Another stream must wait for that one before it uses the array."""
+    cdef DType element = dtype_from(dtype)
+    if stream is None:
+        return new_array(shape, element, 0 if device is None else device, False)
+    cdef tuple extents = as_shape(shape, "shape")
+    cdef Ledger ledger = as_ledger(stream, 0 if device is None else as_ordinal(device))
+    if device is not None and as_ordinal(device) != ledger.state.context.device:
+        raise ValueError(f"device is {device}, but the stream is on device {ledger.state.context.device}")
+    cdef Memory memory = allocate_on(ledger, byte_size(extents, element))
+    return array_over(memory, memory.ptr, extents, element)
 
 
 def empty_pinned(shape, dtype="float32", device=0):
@@ -63,32 +126,71 @@ cdef Memory lend(Array array, Memory memory):
     return memory
 
 
-cdef int prepare_fill(Fill* fill, const Span* span, object value) except -1:
-    require(span, WRITABLE, "the array")
+cdef int prepare_fill(Filling* filling, const Span* span, object value) except -1:
+    cdef Fill* fill = &filling.run
+    require(span, WRITABLE | STRIDED, "the array")
+    if may_overlap_itself(span):
+        raise ValueError("the array's elements overlap one another, as an expanded tensor's do")
     cdef bytes element = element_bytes(value, span.dtype)
-    fill.target, fill.nbytes, fill.itemsize = span.ptr, span.nbytes, len(element)
+    fill.target, fill.itemsize, filling.walk.ndim = span.ptr, len(element), 0
+    fill.nbytes = span.nbytes if span.contiguous else plan_walk(&filling.walk, span, span)
     cdef bytes pattern = element * (sizeof(fill.pattern) // len(element))
     memcpy(fill.pattern, <char*>pattern, sizeof(fill.pattern))
     return 0
 
 
-cdef int take_fill(Operands* operands, void* fill, void** arguments) except -1:
+cdef int take_fill(Operands* operands, void* filling, void** arguments) except -1:
+    """`arguments` are an Array and the value."""
     cdef Array array = <Array>arguments[0]
     cdef Span span
     cdef Memory memory = describe(array, &span)
     if span.device != operands.stream.context.device:
         raise ValueError(f"stream is on device {operands.stream.context.device}, but the array is {array!r}")
-    add_operand(operands, memory, array, span.ptr, span.nbytes, span.device, True)
-    return prepare_fill(<Fill*>fill, &span, <object>arguments[1])
+    add_operand(operands, memory, array, span.ptr, array.extent, span.device, True)
+    return prepare_fill(<Filling*>filling, &span, <object>arguments[1])
 
 
-cdef Status fill_step(const Work* work, void* fill) noexcept nogil:
-    return enqueue_fill(work.stream.handle, <Fill*>fill)
+cdef Status fill_step(const Work* work, void* filling) noexcept nogil:
+    return enqueue_fill(work.stream.handle, &(<Filling*>filling).run, &(<Filling*>filling).walk)
+
+
+cdef object copy_to_host(Memory memory, const Span* span):
+    """The host's array has a view's axes in the order of its memory, so that few calls copy it."""
+    import numpy
+
+    cdef Span host
+    cdef Copy copy = Copy(NULL, span.ptr, span.nbytes, HOST, span.device)
+    cdef Walk walk
+    cdef Status status = 0
+    shape, dtype = shape_of(span), numpy_dtype(span.dtype)
+    if span.contiguous:
+        result = numpy.empty(shape, dtype)
+    else:
+        order = numpy.argsort(numpy.negative(strides_of(span)), kind="stable")
+        result = numpy.empty(numpy.take(shape, order), dtype).transpose(numpy.argsort(order))
+    host_span_from(result, &host, STRIDED, "the result")
+    copy.target, walk.ndim = host.ptr, 0
+    if not span.contiguous:
+        copy.nbytes = plan_walk(&walk, &host, span)
+    if span.nbytes:
+        with nogil:
+            status = copy_blocking(memory.context, &copy, &walk)
+    check(status)
+    return result if host.contiguous else numpy.ascontiguousarray(result)
+
+
+cdef object host_view(Array array, const Span* span):
+    """Of a pinned array, with no wait. It is valid only while the caller keeps the memory."""
+    import numpy
+
+    cdef int access = PyBUF_READ if span.readonly else PyBUF_WRITE
+    octets = PyMemoryView_FromMemory(span.ptr, array.extent, access) if span.nbytes else bytearray()
+    return numpy.ndarray(array.shape, array.dtype, octets, strides=array.strides)
 
 
 @cython.final
 cdef class Array:
-    """A C-contiguous array in device or pinned memory. Slices, reshapes and views share its memory."""
+    """An array in device or pinned memory. Its slices, transposes and reshapes are views, which share its memory."""
 
     def __init__(self):
         raise TypeError("make an Array with cuda.empty, cuda.empty_pinned, cuda.to_device or cuda.view")
@@ -103,27 +205,37 @@ cdef class Array:
     @property
     def nbytes(self):
         """Its size in bytes."""
-        return self.length
+        return self.layout.nbytes
 
     @property
     def shape(self):
         """Its extents."""
-        return tuple([self.extents[axis] for axis in range(self.rank)])
+        return shape_of(&self.layout)
+
+    @property
+    def strides(self):
+        """The bytes from one element to the next along each axis, as in NumPy."""
+        return strides_of(&self.layout)
+
+    @property
+    def contiguous(self):
+        """Whether its elements lie in C order with no gaps."""
+        return self.layout.contiguous
 
     @property
     def ndim(self):
         """The number of its dimensions."""
-        return self.rank
+        return self.layout.ndim
 
     @property
     def size(self):
         """The number of its elements."""
-        return self.length // dtype_facts[<int>self.element].itemsize
+        return self.layout.nbytes // dtype_facts[<int>self.layout.dtype].itemsize
 
     @property
     def dtype(self):
         """Its NumPy dtype. bfloat16 and the float8 types need ml_dtypes."""
-        return numpy_dtype(self.element)
+        return numpy_dtype(self.layout.dtype)
 
     @property
     def device(self):
@@ -148,83 +260,67 @@ cdef class Array:
         self.close()
 
     def __len__(self):
-        if self.rank == 0:
+        if self.layout.ndim == 0:
             raise TypeError("a 0-dimensional array has no length")
-        return self.extents[0]
+        return self.layout.shape[0]
 
     def __getitem__(self, index):
-        """x[i] and x[a:b], along the first axis."""
-        cdef Span span
-        cdef Memory memory = describe(self, &span)
-        shape, start = rows_at(shape_of(&span), span.nbytes, index)
-        return array_over(memory, span.ptr + <int64_t>start, shape, span.dtype)
+        """A view, by integers, slices, None and an ellipsis, on any axes."""
+        cdef Array part = blank_view(self)
+        index_view(&self.layout, &part.layout, index)
+        return measured(part)
+
+    def transpose(self, *axes):
+        """A view with its axes in that order, as in NumPy; by default, reversed."""
+        cdef Array part = blank_view(self)
+        transposed_view(&self.layout, &part.layout, axes)
+        return measured(part)
+
+    @property
+    def T(self):
+        """A view with its axes reversed."""
+        cdef Array part = blank_view(self)
+        transposed_view(&self.layout, &part.layout, ())
+        return measured(part)
 
     def reshape(self, *shape):
-        """The same elements in another shape. One extent may be -1."""
-        cdef Span span
-        cdef Memory memory = describe(self, &span)
-        wanted = list(shape[0] if len(shape) == 1 and hasattr(shape[0], "__iter__") else shape)
-        if wanted.count(-1) == 1:
-            known = byte_size(as_shape([extent for extent in wanted if extent != -1], "shape"), span.dtype)
-            if known and span.nbytes % known == 0:
-                wanted[wanted.index(-1)] = span.nbytes // known
-        if -1 in wanted or byte_size(as_shape(wanted, "shape"), span.dtype) != span.nbytes:
-            raise ValueError(f"shape {tuple(wanted)} does not fit the {self.size} elements of {self.shape}")
-        return array_over(memory, span.ptr, as_shape(wanted, "shape"), span.dtype)
+        """The same elements in another shape. One extent may be -1. It raises where that would take a copy."""
+        cdef Array part = blank_view(self)
+        reshaped_view(&self.layout, &part.layout, shape)
+        return measured(part)
 
     def view(self, dtype):
         """The same bytes as another dtype. The last extent changes with the item size."""
-        cdef Span span
-        cdef Memory memory = describe(self, &span)
-        cdef DType wanted = dtype_from(dtype)
-        cdef int64_t old_size = dtype_facts[<int>span.dtype].itemsize, new_size = dtype_facts[<int>wanted].itemsize
-        if <uintptr_t>span.ptr % new_size:
-            raise ValueError(f"dtype {dtype_name(wanted)} needs an address that is a multiple of {new_size}")
-        if old_size != new_size:
-            if span.ndim == 0 or span.shape[span.ndim - 1] * old_size % new_size:
-                raise ValueError(f"dtype {dtype_name(wanted)} does not divide the last axis of {self!r}")
-            span.shape[span.ndim - 1] = span.shape[span.ndim - 1] * old_size // new_size
-        return array_over(memory, span.ptr, shape_of(&span), wanted)
+        cdef Array part = blank_view(self)
+        retyped_view(&self.layout, &part.layout, dtype_from(dtype))
+        return measured(part)
 
     def numpy(self, *, stream=None):
         """A copy in a new NumPy array. It first waits for `stream`, by default for all that may be using the array."""
-        import numpy
-
-        cdef Span span, host
+        cdef Span span
         cdef Memory memory = settled(self, &span, stream)
-        result = numpy.empty(shape_of(&span), numpy_dtype(span.dtype))
-        host_span_from(result, &host, READABLE, "the result")
-        cdef Copy copy = Copy(host.ptr, span.ptr, span.nbytes, HOST, span.device)
-        cdef Status status = 0
-        if span.nbytes:
-            with nogil:
-                if span.device == HOST:
-                    memcpy(host.ptr, span.ptr, span.nbytes)
-                else:
-                    status = copy_blocking(memory.context, &copy)
-        check(status)
-        return result
+        return host_view(self, &span).copy() if span.device == HOST else copy_to_host(memory, &span)
 
     def fill(self, value, *, stream=None):
         """Set every element, and wait until that is done. It first waits for `stream`, as numpy() does."""
         cdef Span span
         cdef Memory memory = settled(self, &span, stream)
-        cdef Fill fill
+        cdef Filling filling
         cdef Status status
-        prepare_fill(&fill, &span, value)
+        prepare_fill(&filling, &span, value)
         if span.device == HOST:
-            self.__array__().fill(value)
+            host_view(self, &span).fill(value)
             return
         with nogil:
-            status = fill_blocking(memory.context, &fill)
+            status = fill_blocking(memory.context, &filling.run, &filling.walk)
         check(status)
 
     def fill_async(self, value, stream):
         """Enqueue the setting of every element of a device array."""
         cdef Ledger ledger = as_ledger(stream, memory_in(self).device)
         cdef Argument[2] arguments = [<void*>self, <void*>value]
-        cdef Fill fill
-        enqueue(&ledger.state.resource, &ledger.state, take_fill, fill_step, &fill, arguments)
+        cdef Filling filling
+        enqueue(&ledger.state.resource, &ledger.state, take_fill, fill_step, &filling, arguments)
 
     def __dlpack_device__(self):
         device = self.device
@@ -252,34 +348,27 @@ cdef class Array:
             raise BufferError(f"the buffer protocol cannot describe {dtype_name(span.dtype)}: use .view('uint8')")
         if flags & PyBUF_WRITABLE and span.readonly:
             raise BufferError("the array is read-only")
+        if not span.contiguous and (flags & PyBUF_STRIDES != PyBUF_STRIDES or flags & WANTS_CONTIGUOUS):
+            raise BufferError(f"a contiguous buffer is asked for, but this is a strided view of shape {self.shape}")
         lend(self, settled(self, &span, None))
-        cdef Py_ssize_t* strides = <Py_ssize_t*>PyMem_Malloc(sizeof(Py_ssize_t) * (span.ndim + 1))
-        if strides == NULL:
-            raise MemoryError
-        cdef Py_ssize_t stride = dtype_facts[<int>span.dtype].itemsize
-        view.itemsize = stride
-        for axis in range(span.ndim - 1, -1, -1):
-            strides[axis] = stride
-            stride *= span.shape[axis]
+        view.itemsize = dtype_facts[<int>span.dtype].itemsize
         view.buf, view.obj, view.len, view.readonly = span.ptr, self, span.nbytes, memory.readonly
         view.format = dtype_facts[<int>span.dtype].format if flags & PyBUF_FORMAT else NULL
         view.ndim = span.ndim if flags & PyBUF_ND else 1
-        view.shape = <Py_ssize_t*>self.extents if flags & PyBUF_ND else NULL
-        view.strides = strides if flags & PyBUF_STRIDES == PyBUF_STRIDES else NULL
-        view.suboffsets, view.internal = NULL, strides
-
-    def __releasebuffer__(self, Py_buffer* view):
-        PyMem_Free(view.internal)
+        view.shape = <Py_ssize_t*>self.layout.shape if flags & PyBUF_ND else NULL
+        view.strides = <Py_ssize_t*>self.layout.strides if flags & PyBUF_STRIDES == PyBUF_STRIDES else NULL
+        view.suboffsets, view.internal = NULL, NULL
 
     def __array__(self, dtype=None, copy=None):
         import numpy
 
         if self.device is not None:
             raise TypeError("the array is in device memory: copy it with .numpy()")
-        octets = self.reshape(self.size).view("uint8")
-        view = numpy.frombuffer(octets, self.dtype).reshape(self.shape)
+        octets = numpy.frombuffer(array_over(memory_in(self), self.layout.ptr, (self.extent,), UINT8), "uint8")
+        view = numpy.ndarray(self.shape, self.dtype, octets, strides=self.strides)
         return view.astype(view.dtype if dtype is None else dtype, copy=bool(copy))
 
     def __repr__(self):
         place = "closed" if self.closed else "pinned" if self.device is None else f"on device {self.device}"
-        return f"<accelrt.cuda.Array {self.shape} {dtype_name(self.element)}, {place}>"
+        strides = "" if self.contiguous else f", strides {self.strides}"
+        return f"<accelrt.cuda.Array {self.shape} {dtype_name(self.layout.dtype)}{strides}, {place}>"

@@ -3,18 +3,24 @@
 from libc.stdint cimport uintptr_t
 
 from accelrt._core.dtypes cimport OPAQUE, UINT8, dtype_facts, dtype_name
-from accelrt._core.span cimport HOST, READABLE, STRIDED, WRITABLE, shape_of
+from accelrt._core.span cimport READABLE, WRITABLE, extent_of, shape_of, strides_of
 from accelrt._core.status cimport Status, check
-from accelrt.cuda._array cimport array_over, new_array
+from accelrt._core.strides cimport may_overlap, may_overlap_itself, require_rising, set_strides
+from accelrt.cuda._array cimport array_like, describe, new_array
 from accelrt.cuda._context cimport ContextState, primary_context
 from accelrt.cuda._driver cimport as_ordinal
 from accelrt.cuda._ledger cimport Ledger
 from accelrt.cuda._lookup cimport as_ledger
-from accelrt.cuda._memory cimport Memory, borrow_memory, copy_blocking, enqueue_copy
-from accelrt.cuda._operand cimport overlap, require_device, take, take_operand
+from accelrt.cuda._memory cimport borrow_memory
+from accelrt.cuda._moves cimport copy_blocking, enqueue_copy, plan_walk
+from accelrt.cuda._operand cimport overlap, require_device, take
 from accelrt.cuda._stream cimport as_stream
-from accelrt.cuda._waits cimport settle
-from accelrt.cuda._work cimport Argument, Operands, Work, enqueue
+from accelrt.cuda._waits cimport await_uses, settle
+from accelrt.cuda._work cimport Argument, Work, enqueue
+
+cdef struct Copying:
+    Copy run
+    Walk walk
 
 
 cdef int require_same_layout(const Span* target, const Span* source) except -1:
@@ -31,13 +37,41 @@ cdef int require_same_layout(const Span* target, const Span* source) except -1:
     return 0
 
 
-cdef int prepare_copy(Copy* copy, const Span* target, const Span* source) except -1:
+cdef void reshape_like(Span* contiguous, const Span* strided) noexcept:
+    contiguous.dtype, contiguous.ndim = strided.dtype, strided.ndim
+    for axis in range(strided.ndim):
+        contiguous.shape[axis] = strided.shape[axis]
+    set_strides(contiguous)
+
+
+cdef int prepare_strided(Copy* copy, Walk* walk, Span* target, Span* source) except -1:
+    require_rising(target, "target")
+    require_rising(source, "source")
+    if target.contiguous:
+        reshape_like(target, source)
+    elif source.contiguous:
+        reshape_like(source, target)
+    elif shape_of(target) != shape_of(source):
+        raise ValueError(f"two strided views must have one shape, not {shape_of(target)} and {shape_of(source)}")
+    if may_overlap_itself(target):
+        raise ValueError("the elements of target overlap one another, as an expanded tensor's do")
+    if may_overlap(target, source):
+        raise ValueError("target overlaps source")
+    copy.nbytes = plan_walk(walk, target, source)
+    return 0
+
+
+cdef int prepare_copy(Copy* copy, Walk* walk, Span* target, Span* source) except -1:
+    """A contiguous span may be given the other's shape."""
     require_same_layout(target, source)
     if target.device == HOST and source.device == HOST:
         raise ValueError("target and source are both in host memory: copy with NumPy")
+    copy.target, copy.source, copy.nbytes = target.ptr, source.ptr, target.nbytes
+    copy.target_device, copy.source_device, walk.ndim = target.device, source.device, 0
+    if not (target.contiguous and source.contiguous):
+        return prepare_strided(copy, walk, target, source)
     if overlap(target.ptr, target.nbytes, source.ptr, source.nbytes):
         raise ValueError("target overlaps source")
-    copy[0] = Copy(target.ptr, source.ptr, target.nbytes, target.device, source.device)
     return 0
 
 
@@ -56,38 +90,40 @@ def copy(target, source, *, stream=None):
     They must agree in dtype and shape, though a flat array fits any shape and flat bytes fit any dtype.
     """
     cdef Span to, origin
-    cdef Copy step
+    cdef Copying step
     cdef Status status
-    target_owner = take(target, &to, WRITABLE, "target")
-    source_owner = take(source, &origin, READABLE, "source")
-    prepare_copy(&step, &to, &origin)
+    target_owner = take(target, &to, WRITABLE | STRIDED, "target")
+    require_copyable(target, &to, "target")
+    source_owner = take(source, &origin, STRIDED, "source")
+    require_copyable(source, &origin, "source")
+    prepare_copy(&step.run, &step.walk, &to, &origin)
     cdef ContextState* context = primary_context(origin.device if to.device == HOST else to.device)
     if stream is None or to.device != HOST:
         settle(target_owner, &to, stream)
     if stream is None or to.device == HOST:
         settle(source_owner, &origin, stream)
     with nogil:
-        status = copy_blocking(context, &step)
+        status = copy_blocking(context, &step.run, &step.walk)
     check(status)
 
 
-cdef int take_copy(Operands* operands, void* copy, void** arguments) except -1:
+cdef int take_copy(Operands* operands, void* copying, void** arguments) except -1:
     cdef Span to, origin
-    take_operand(operands, <object>arguments[0], &to, WRITABLE, "target")
-    take_operand(operands, <object>arguments[1], &origin, READABLE, "source")
-    prepare_copy(<Copy*>copy, &to, &origin)
+    take_end(operands, <object>arguments[0], &to, WRITABLE, "target")
+    take_end(operands, <object>arguments[1], &origin, READABLE, "source")
+    prepare_copy(&(<Copying*>copying).run, &(<Copying*>copying).walk, &to, &origin)
     return require_copy_stream(operands.stream, &to, &origin)
 
 
-cdef Status copy_step(const Work* work, void* copy) noexcept nogil:
-    return enqueue_copy(work.stream.handle, <Copy*>copy)
+cdef Status copy_step(const Work* work, void* copying) noexcept nogil:
+    return enqueue_copy(work.stream.handle, &(<Copying*>copying).run, &(<Copying*>copying).walk)
 
 
 def copy_async(target, source, stream):
     """Enqueue a copy. Leave host arrays alone until the stream is done; pinned ones let it overlap other work."""
     cdef Ledger ledger = as_ledger(stream, 0)
     cdef Argument[2] arguments = [<void*>target, <void*>source]
-    cdef Copy step
+    cdef Copying step
     enqueue(&ledger.state.resource, &ledger.state, take_copy, copy_step, &step, arguments)
 
 
@@ -101,14 +137,14 @@ cdef object gathered_bytes(const Span* span):
         "version": 3,
         "data": (<uintptr_t>span.ptr, True),
         "shape": shape_of(span),
-        "strides": tuple([span.strides[axis] for axis in range(span.ndim)]),
+        "strides": strides_of(span),
         "typestr": f"|V{dtype_facts[<int>span.dtype].itemsize}",
     }
     return numpy.ascontiguousarray(SimpleNamespace(__array_interface__=interface)).reshape(-1).view("uint8")
 
 
 def to_device(array, device=0, *, stream=None):
-    """A new device array with a copy of `array`, complete on return. It first waits for `stream`, as copy does."""
+    """A new contiguous device array with a copy of `array`. It waits for `stream` first, and is done on return."""
     cdef Span span
     if isinstance(array, (list, tuple, int, float, complex)):
         import numpy
@@ -131,14 +167,29 @@ def view(array):
     It waits once for the producer's current stream, and does not follow that stream afterwards.
     """
     cdef Span span
-    owner = take(array, &span, READABLE, "array")
+    owner = take(array, &span, STRIDED, "array")
     if span.device == HOST:
         raise ValueError("array is in host memory: copy it with cuda.to_device")
     if span.dtype == OPAQUE:
         raise TypeError("array has a dtype that an Array cannot hold")
+    require_rising(&span, "array")
     if type(owner) is Memory:
-        return array_over(owner, span.ptr, shape_of(&span), span.dtype)
+        return array_like(owner, &span)
     settle(owner, &span, None)
-    cdef Memory memory = borrow_memory(primary_context(span.device), array, owner, span.ptr, span.nbytes, span.device)
+    cdef ContextState* context = primary_context(span.device)
+    cdef Memory memory = borrow_memory(context, array, owner, span.ptr, extent_of(&span), span.device)
     memory.readonly = span.readonly
-    return array_over(memory, span.ptr, shape_of(&span), span.dtype)
+    return array_like(memory, &span)
+
+
+cdef Memory on_device(object array, Span* span, int wanted, int device, str name):
+    """A prepared operation's weights. A device array is used in place, and a host array is copied."""
+    take(array, span, STRIDED, name)
+    if span.device == HOST:
+        return describe(to_device(array, device), span)
+    require_device(span, device, name)
+    require(span, wanted, name)
+    require_rising(span, name)
+    cdef Memory memory = describe(view(array), span)
+    await_uses(memory)
+    return memory

@@ -101,7 +101,7 @@ def device_uuid(device=0):
 
 @cython.final
 cdef class Device:
-    """One GPU, by the `ordinal` that the driver gives it. Describing it creates no context."""
+    """One GPU, by the `ordinal` that the driver gives it. Only free_memory creates a context."""
 
     def __init__(self, ordinal=0):
         cdef Status status
@@ -144,6 +144,13 @@ cdef class Device:
             status = vendor.cuDeviceTotalMem_v2(&size, self.handle)
         check(status)
         return size
+
+    @property
+    def free_memory(self):
+        """The bytes that the driver has left now. Asking creates the primary context, which takes some."""
+        from accelrt.cuda._memory import free_bytes
+
+        return free_bytes(self)
 
     @property
     def compute_capability(self):

@@ -10,7 +10,7 @@ from accelrt._core cimport dlpack
 from accelrt._core.arguments cimport as_count
 from accelrt._core.dtypes cimport MAX_DIMS, DTypeFacts, dtype_facts, dtype_name
 from accelrt._core.resource cimport is_open
-from accelrt._core.span cimport HOST, shape_of
+from accelrt._core.span cimport HOST, shape_of, strides_of
 from accelrt._core.status cimport ACROSS_CAPTURES, Status, check, refused
 from accelrt._core.threads cimport Py_IsFinalizing
 from accelrt.cuda._ledger cimport Ledger, foreign_ledger
@@ -74,7 +74,7 @@ cdef object meet_consumer(Memory memory, object stream):
     if consumer is None or not consumer.lasting:
         _clients = client_ledgers(memory.device)  # as a rule it is the consumer's current stream
         consumer = known_ledger(handle, memory.context)
-    if consumer is not None and (consumer.lasting or consumer.lender is not None or consumer.wrappers):
+    if consumer is not None and consumer.is_kept():
         order_consumer(memory, consumer)
         return consumer
     order_consumer(memory, consumer or foreign_ledger(memory.context, handle))
@@ -118,17 +118,18 @@ cdef object dlpack_capsule(Memory memory, const Span* span, object stream, bint 
     if exported == NULL:
         raise MemoryError
     cdef dlpack.DLTensor* tensor = &exported.versioned.tensor if versioned else &exported.plain.tensor
-    cdef int64_t stride = 1
+    cdef int64_t stride = 1, itemsize = dtype_facts[<int>span.dtype].itemsize
     cdef int axis
     for axis in range(span.ndim - 1, -1, -1):
-        exported.shape[axis], exported.strides[axis] = span.shape[axis], stride
+        exported.shape[axis] = span.shape[axis]
+        exported.strides[axis] = stride if span.contiguous else span.strides[axis] // itemsize
         stride *= max(span.shape[axis], 1)
     tensor.data, tensor.ndim, tensor.shape, tensor.strides = span.ptr, span.ndim, exported.shape, exported.strides
     # Pinned memory goes out as the CPU's, which more consumers take than DL_CUDA_HOST.
     tensor.device_type = dlpack.DL_CPU if span.device == HOST else dlpack.DL_CUDA
     tensor.device_id = max(span.device, 0)
     tensor.code, tensor.lanes = dtype_facts[<int>span.dtype].dlpack_code, 1
-    tensor.bits = dtype_facts[<int>span.dtype].itemsize * 8
+    tensor.bits = itemsize * 8
     Py_INCREF(loan)
     exported.loan = <PyObject*>loan
     if not versioned:
@@ -153,7 +154,7 @@ cdef dict cuda_array_interface(Memory memory, const Span* span):
         "version": 3,
         "data": (<uintptr_t>span.ptr if span.nbytes else 0, memory.readonly),
         "shape": shape_of(span),
-        "strides": None,
+        "strides": None if span.contiguous else strides_of(span),
         "typestr": f"{'|' if facts.itemsize == 1 else '<'}{chr(facts.kind)}{facts.itemsize}",
         "stream": <uintptr_t>stream if stream != NULL else None,
     }

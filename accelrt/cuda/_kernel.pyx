@@ -66,6 +66,21 @@ cdef Status load_module(CUmodule* module, const char* image, char* log) noexcept
     return vendor.cuModuleLoadDataEx(module, image, 2, options, values)
 
 
+cdef str advice_on_loading(str failure, device):
+    """For code that is right in itself, and does not suit this device or this driver."""
+    causes = {
+        "CUDA_ERROR_UNSUPPORTED_PTX_VERSION": "the PTX is from a compiler that is newer than the driver",
+        "CUDA_ERROR_NO_BINARY_FOR_GPU": "the code is for another architecture",
+        "CUDA_ERROR_INVALID_PTX": "the PTX is wrong, or is for a later architecture",
+        "CUDA_ERROR_JIT_COMPILER_NOT_FOUND": "the driver has no compiler for PTX",
+        "CUDA_ERROR_JIT_COMPILATION_DISABLED": "the driver's compiler for PTX is turned off",
+    }
+    if failure not in causes:
+        return ""
+    major, minor = device.compute_capability
+    return f'{causes[failure]}: pass nvrtc.compile(source, arch="sm_{major}{minor}").cubin, which suits this device'
+
+
 cdef Status learn_limits(KernelState* kernel) noexcept nogil:
     """A kernel gets the device's whole shared memory only if it asks beforehand."""
     cdef int fixed = 0
@@ -219,6 +234,8 @@ cdef class Kernel(Handle):
             detail = (<char*>log).decode("utf-8", "replace").strip() or error.detail
             if error.code == CUDA_ERROR_NOT_FOUND and module.ptr != NULL:
                 detail = f"the code has no kernel {self.name!r}; declare it extern \"C\", or pass its lowered name"
+            elif advice := advice_on_loading(error.name, Device(self.state.device)):
+                detail = f"{detail}; {advice}" if detail else advice
             raise CudaError(error.function, error.code, error.name, detail) from None
         return 0
 

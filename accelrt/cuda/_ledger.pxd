@@ -59,6 +59,7 @@ cdef class Ledger:
     cdef int64_t unchecked_bytes
 
     cdef bint is_valid(self) noexcept
+    cdef bint is_kept(self) noexcept
     cdef bint is_reachable(self) except -1
     cdef Status capture(self) except -1
     cdef int hold(self, object source, object owner, char* ptr, int64_t extent) except -1
@@ -99,7 +100,7 @@ cdef class Tracked:
 # The ledgers that hold something. Being here keeps that of another library's stream alive.
 cdef set holding
 
-cdef Ledger own_ledger(ContextState* context)
+cdef Ledger own_ledger(ContextState* context, int priority)
 cdef Ledger foreign_ledger(ContextState* context, CUstream handle)
 cdef Ledger default_ledger(ContextState* context, CUstream handle)
 cdef dict uses_of_bytes(const char* ptr, int64_t extent)
@@ -130,9 +131,7 @@ cdef inline bint wants_checkpoint(Ledger ledger) noexcept:
 cdef inline int after_work(Ledger ledger, bint took_holds) except -1:
     """Call this once an operation has noted and held its arrays."""
     # Another thread cannot name a per-thread stream, and a bare handle with no wrapper may be destroyed unannounced.
-    cdef bint now_or_never = ledger.per_thread or (
-        took_holds and not ledger.lasting and ledger.lender is None and not ledger.wrappers
-    )
+    cdef bint now_or_never = ledger.per_thread or (took_holds and not ledger.is_kept())
     if now_or_never or wants_checkpoint(ledger):
         ledger.limit_held()
     return 0

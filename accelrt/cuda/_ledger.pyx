@@ -106,6 +106,10 @@ cdef class Ledger:
         """False when its owner may have destroyed the stream, having closed a wrapper of it."""
         return self.lasting or self.vouched
 
+    cdef bint is_kept(self) noexcept:
+        """Whether something vouches for the stream's handle beyond the present call."""
+        return self.lasting or self.lender is not None or self.wrappers != 0
+
     cdef bint is_reachable(self) except -1:
         """Whether this thread can name the stream."""
         return on_this_thread(self) is self
@@ -361,7 +365,13 @@ cdef Status finish(Resource* resource) noexcept nogil:
     return first_failure(status, release_all(stream.ledger))
 
 
-cdef Ledger own_ledger(ContextState* context):
+cdef Status create_stream(CUstream* handle, int priority) noexcept nogil:
+    if priority == 0:
+        return vendor.cuStreamCreate(handle, CU_STREAM_NON_BLOCKING)
+    return vendor.cuStreamCreateWithPriority(handle, CU_STREAM_NON_BLOCKING, priority)
+
+
+cdef Ledger own_ledger(ContextState* context, int priority):
     """That of a new stream. The caller closes its resource."""
     cdef Ledger ledger = Ledger.__new__(Ledger)
     cdef Status status
@@ -369,7 +379,7 @@ cdef Ledger own_ledger(ContextState* context):
     with nogil:
         status = stock_events(context) or bind(context)
         if status >= 0:
-            status = unbind(status, vendor.cuStreamCreate(&ledger.state.handle, CU_STREAM_NON_BLOCKING))
+            status = unbind(status, create_stream(&ledger.state.handle, priority))
         status = status or open_resource(&ledger.state.resource, CUDA_RUNTIME, NULL, finish)
         if status < 0:
             dispose(context, destroy_stream, ledger.state.handle)

@@ -5,9 +5,7 @@ from accelrt._core.anchor cimport Anchor
 from accelrt._core.status cimport Status
 from accelrt.cuda._context cimport ContextState
 from accelrt.cuda._dispose cimport Release
-from accelrt.cuda._ledger cimport Tracked
-from accelrt.cuda._stream_steps cimport StreamState
-from accelrt.raw cimport CUstream
+from accelrt.cuda._ledger cimport Ledger, Tracked
 
 # An export's consumer works on a stream that is given by its Ledger, or by one of these.
 cdef enum:
@@ -21,6 +19,7 @@ cdef class Memory(Tracked):
     cdef int device          # HOST when it is pinned
     cdef bint readonly
     cdef Release release     # frees `ptr`; NULL when it is borrowed
+    cdef Ledger pooled_on    # the stream that took it from the driver's pool, or None
     cdef object lender       # keeps borrowed memory alive
     cdef Anchor anchor       # tells if the lender has moved its bytes; None if it cannot
     cdef Status captured     # the last capture that used it, until that is seen to have ended
@@ -31,28 +30,11 @@ cdef class Memory(Tracked):
     cdef dict known_consumers(self)
     cdef int forget_ended(self, dict consumers) except -1
     cdef int await_ended_exports(self) except -1
-
-
-cdef struct Copy:
-    char* target
-    char* source
-    int64_t nbytes
-    int target_device
-    int source_device
-
-cdef struct Fill:
-    char* target
-    int64_t nbytes
-    int itemsize
-    unsigned int pattern[4]
+    cdef bint free_in_order(self) except -1
 
 
 cdef Memory allocate(ContextState* context, int64_t nbytes, bint pinned)
+cdef Memory allocate_on(Ledger ledger, int64_t nbytes)
 cdef Memory borrow_memory(ContextState* context, object source, object lender, char* ptr, int64_t nbytes, int device)
 cdef Memory handle_keeper(ContextState* context, Release release)
 cdef Status free_pinned(void* address) noexcept nogil
-cdef Status enqueue_copy(CUstream stream, const Copy* copy) noexcept nogil
-cdef Status copy_on(StreamState* stream, const Copy* copy) noexcept nogil
-cdef Status copy_blocking(ContextState* context, const Copy* copy) noexcept nogil
-cdef Status enqueue_fill(CUstream stream, const Fill* fill) noexcept nogil
-cdef Status fill_blocking(ContextState* context, const Fill* fill) noexcept nogil

@@ -1,18 +1,18 @@
-"""One allocation of device or pinned memory, and the steps that copy and fill such memory."""
+"""One allocation of device or pinned memory."""
 
 cimport cython
 
 from accelrt._core cimport vendor
 from accelrt._core.anchor cimport anchor_of
-from accelrt._core.resource cimport pass_gate
+from accelrt._core.resource cimport enter, leave, pass_gate
 from accelrt._core.span cimport HOST
-from accelrt._core.status cimport check, first_failure, is_vendor_code
+from accelrt._core.status cimport check, is_vendor_code
 from accelrt._core.threads cimport Py_IsFinalizing
 from accelrt.cuda._capture cimport reclaim_captures
-from accelrt.cuda._context cimport bind_relaxed, unbind
+from accelrt.cuda._context cimport bind_relaxed, primary_context, unbind
 from accelrt.cuda._dispose cimport dispose
-from accelrt.cuda._ledger cimport Ledger, reclaim, reclaim_waiting
-from accelrt.cuda._stream_steps cimport stream_enter, stream_leave
+from accelrt.cuda._ledger cimport after_work, note_use, reclaim, reclaim_waiting, uses_of_bytes
+from accelrt.cuda._stream_steps cimport StreamState, may_wait
 from accelrt.raw cimport CU_MEMHOSTALLOC_PORTABLE, CUDA_ERROR_OUT_OF_MEMORY, CUdeviceptr
 
 from accelrt.errors import Busy, Error
@@ -27,6 +27,24 @@ cdef Status free_device(void* address) noexcept nogil:
 
 cdef Status free_pinned(void* address) noexcept nogil:
     return vendor.cuMemFreeHost(address)
+
+
+cdef Status return_to_pool(StreamState* stream, char** address) noexcept nogil:
+    """It leaves NULL in `address` once the driver has been given it."""
+    cdef Status status = enter(&stream.resource)
+    if status < 0:
+        return status
+    cdef Status bound = bind_relaxed(stream.context)
+    status = may_wait(stream) if bound >= 0 else bound
+    if status == 0:
+        status = vendor.cuMemFreeAsync(<CUdeviceptr>address[0], stream.handle)
+        address[0] = NULL
+    return leave(&stream.resource, unbind(bound, status))
+
+
+cdef bint is_used_elsewhere(Memory memory, Ledger ledger) except -1:
+    """By way of another object over the same bytes."""
+    return bool((uses_of_bytes(memory.ptr, memory.nbytes) or {}).keys() - {ledger})
 
 
 @cython.final
@@ -72,9 +90,23 @@ cdef class Memory(Tracked):
                 self.forget_ended({stream: count})
         return 0
 
+    cdef bint free_in_order(self) except -1:
+        """Enqueue the free on the stream that allocated it. False if anything else may still be using it."""
+        cdef Ledger ledger = self.pooled_on
+        if ledger is None or self.ptr == NULL or self.consumers or not ledger.is_kept() or not ledger.is_reachable():
+            return False
+        if self.uses().keys() - {ledger} or (self.exposed and is_used_elsewhere(self, ledger)):
+            return False
+        with nogil:
+            return_to_pool(&ledger.state, &self.ptr)
+        return self.ptr == NULL
+
     def __del__(self):
         if self.context == NULL or Py_IsFinalizing() or pass_gate(self.context.resource.gate) < 0:
             return
+        if self.free_in_order():
+            return
+        self.pooled_on = None  # the ledger may now come to hold it
         self.hand_over()
         if self.consumers:
             try:
@@ -103,81 +135,67 @@ cdef Memory handle_keeper(ContextState* context, Release release):
     return memory
 
 
-cdef Status obtain(Memory memory) noexcept:
-    cdef Status status
+cdef Status take_from_pool(StreamState* stream, Memory memory) noexcept nogil:
+    return enter(&stream.resource) or leave(
+        &stream.resource, vendor.cuMemAllocAsync(<CUdeviceptr*>&memory.ptr, memory.nbytes, stream.handle)
+    )
+
+
+cdef Status try_to_obtain(Memory memory) noexcept:
+    cdef StreamState* stream = NULL if memory.pooled_on is None else &memory.pooled_on.state
+    cdef Status bound, status
     with nogil:
-        status = bind_relaxed(memory.context)
-        if status >= 0 and memory.device == HOST:
-            status = unbind(status, vendor.cuMemHostAlloc(<void**>&memory.ptr, memory.nbytes, CU_MEMHOSTALLOC_PORTABLE))
-        elif status >= 0:
-            status = unbind(status, vendor.cuMemAlloc_v2(<CUdeviceptr*>&memory.ptr, memory.nbytes))
-    return status
+        bound = bind_relaxed(memory.context)
+        if bound < 0:
+            return bound
+        if stream != NULL:
+            status = take_from_pool(stream, memory)
+        elif memory.device == HOST:
+            status = vendor.cuMemHostAlloc(<void**>&memory.ptr, memory.nbytes, CU_MEMHOSTALLOC_PORTABLE)
+        else:
+            status = vendor.cuMemAlloc_v2(<CUdeviceptr*>&memory.ptr, memory.nbytes)
+        return unbind(bound, status)
+
+
+cdef int obtain(Memory memory) except -1:
+    reclaim_captures()
+    reclaim()
+    cdef Status status = try_to_obtain(memory)
+    if is_vendor_code(status, CUDA_ERROR_OUT_OF_MEMORY) and reclaim_waiting():
+        status = try_to_obtain(memory)
+    if memory.pooled_on is not None and memory.ptr != NULL:
+        note_use(memory.pooled_on, memory)  # it exists only once the stream gets there
+    return <int>check(status)
 
 
 cdef Memory allocate(ContextState* context, int64_t nbytes, bint pinned):
     cdef Memory memory = handle_keeper(context, free_pinned if pinned else free_device)
     memory.nbytes, memory.device = nbytes, HOST if pinned else context.device
-    if nbytes == 0:
-        return memory
-    reclaim_captures()
-    reclaim()
-    cdef Status status = obtain(memory)
-    if is_vendor_code(status, CUDA_ERROR_OUT_OF_MEMORY) and reclaim_waiting():
-        status = obtain(memory)
-    check(status)
+    if nbytes:
+        obtain(memory)
     return memory
 
 
-cdef Status enqueue_copy(CUstream stream, const Copy* copy) noexcept nogil:
-    if copy.nbytes == 0:
-        return 0
-    if copy.source_device == HOST:
-        return vendor.cuMemcpyHtoDAsync_v2(<CUdeviceptr>copy.target, copy.source, copy.nbytes, stream)
-    if copy.target_device == HOST:
-        return vendor.cuMemcpyDtoHAsync_v2(copy.target, <CUdeviceptr>copy.source, copy.nbytes, stream)
-    return vendor.cuMemcpyAsync(<CUdeviceptr>copy.target, <CUdeviceptr>copy.source, copy.nbytes, stream)
+cdef Memory allocate_on(Ledger ledger, int64_t nbytes):
+    """From the driver's pool. In a capture that would make memory which exists only while the graph runs."""
+    if nbytes == 0 or ledger.capture():
+        return allocate(ledger.state.context, nbytes, False)
+    cdef Memory memory = handle_keeper(ledger.state.context, free_device)
+    memory.nbytes, memory.pooled_on = nbytes, ledger
+    obtain(memory)
+    after_work(ledger, False)
+    return memory
 
 
-cdef Status enqueue_fill(CUstream stream, const Fill* fill) noexcept nogil:
-    cdef CUdeviceptr target = <CUdeviceptr>fill.target
-    cdef const unsigned int* words = fill.pattern
-    cdef int64_t done = 0, step
-    cdef Status status = 0
-    if fill.nbytes == 0:
-        return 0
-    if fill.itemsize == 1:
-        return vendor.cuMemsetD8Async(target, <unsigned char>words[0], fill.nbytes, stream)
-    if fill.itemsize == 2:
-        return vendor.cuMemsetD16Async(target, <unsigned short>words[0], fill.nbytes // 2, stream)
-    if fill.itemsize == 4 or words[0] == words[1] == words[2] == words[3]:
-        return vendor.cuMemsetD32Async(target, words[0], fill.nbytes // 4, stream)
-    # The driver has no wider memset: write one element, then keep doubling it.
-    while status == 0 and done < fill.itemsize:
-        status = vendor.cuMemsetD32Async(target + done, words[done // 4], 1, stream)
-        done += 4
-    while status == 0 and done < fill.nbytes:
-        step = min(done, fill.nbytes - done)
-        status = vendor.cuMemcpyAsync(target + done, target, step, stream)
-        done += step
-    return status
-
-
-cdef Status complete(ContextState* context, Status enqueued) noexcept nogil:
-    # Wait even after a failure, since part of the work may be on the stream.
-    cdef Status waited = vendor.cuStreamSynchronize(context.transfers)
-    return first_failure(enqueued, waited)
-
-
-cdef Status copy_on(StreamState* stream, const Copy* copy) noexcept nogil:
-    cdef Status entered = stream_enter(stream)
-    return stream_leave(stream, entered, enqueue_copy(stream.handle, copy)) if entered >= 0 else entered
-
-
-cdef Status copy_blocking(ContextState* context, const Copy* copy) noexcept nogil:
-    cdef Status bound = bind_relaxed(context)
-    return unbind(bound, complete(context, enqueue_copy(context.transfers, copy))) if bound >= 0 else bound
-
-
-cdef Status fill_blocking(ContextState* context, const Fill* fill) noexcept nogil:
-    cdef Status bound = bind_relaxed(context)
-    return unbind(bound, complete(context, enqueue_fill(context.transfers, fill))) if bound >= 0 else bound
+def free_bytes(device):
+    cdef ContextState* context = primary_context(device)
+    cdef size_t available = 0, total = 0
+    cdef Status status
+    reclaim_captures()
+    reclaim()
+    with nogil:
+        status = bind_relaxed(context)
+        if status >= 0:
+            status = unbind(status, vendor.cuMemGetInfo_v2(&available, &total))
+    check(status)
+    return available

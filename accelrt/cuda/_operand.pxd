@@ -30,7 +30,7 @@ cdef inline int take_operand(Operands* operands, object source, Span* span, int 
         return take_foreign(operands, source, span, wanted, name)
     owner = describe(<Array>source, span)
     require(span, wanted, name)
-    add_operand(operands, owner, source, span.ptr, span.nbytes, span.device, wanted & WRITABLE)
+    add_operand(operands, owner, source, span.ptr, (<Array>source).extent, span.device, wanted & WRITABLE)
     return 0
 
 

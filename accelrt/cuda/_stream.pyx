@@ -1,6 +1,7 @@
 """Streams, as users see them: handles on a ledger, each of which can be closed."""
 
 cimport cython
+from cpython.number cimport PyIndex_Check
 from libc.stdint cimport int64_t, uintptr_t
 
 from accelrt._core cimport vendor
@@ -8,12 +9,12 @@ from accelrt._core.resource cimport CUDA_RUNTIME, Handle, Resource, enter, leave
 from accelrt._core.status cimport CLOSED, Status, check, refused
 from accelrt._core.threads cimport atomic_add, atomic_store, atomic_sub
 from accelrt.cuda._capture cimport capture_on
-from accelrt.cuda._context cimport bind_relaxed, primary_context, unbind
+from accelrt.cuda._context cimport ContextState, bind, bind_relaxed, primary_context, unbind
 from accelrt.cuda._event cimport Event, stream_wait
 from accelrt.cuda._ledger cimport Ledger, on_this_thread, own_ledger
 from accelrt.cuda._lookup cimport as_ledger, find_ledger, handle_of, make_known
 from accelrt.cuda._order cimport stream_follow
-from accelrt.cuda._stream_steps cimport is_done, is_legacy, may_wait, stream_synchronize
+from accelrt.cuda._stream_steps cimport is_done, is_legacy, may_wait, stream_enter, stream_leave, stream_synchronize
 from accelrt.raw cimport CUstream
 
 from _weakref import ref
@@ -29,6 +30,24 @@ cdef Status stream_query(StreamState* stream) noexcept nogil:
     if status >= 0:
         status = unbind(status, may_wait(stream) or is_done(vendor.cuStreamQuery(stream.handle)))
     return leave(&stream.resource, status)
+
+
+cdef int as_priority(object priority, ContextState* context) except? -1:
+    """The driver would change one that is out of range, and not say so."""
+    cdef int least = 0, greatest = 0
+    cdef Status status
+    if not PyIndex_Check(priority):
+        raise TypeError(f"priority must be an integer, not {type(priority).__name__}")
+    if priority == 0:
+        return 0
+    with nogil:
+        status = bind(context)
+        if status >= 0:
+            status = unbind(status, vendor.cuCtxGetStreamPriorityRange(&least, &greatest))
+    check(status)
+    if not greatest <= priority <= least:
+        raise ValueError(f"priority must be from {greatest}, the most urgent, to {least}, not {priority}")
+    return priority
 
 
 cdef Status end_wrapper(Resource* resource) noexcept nogil:
@@ -66,7 +85,7 @@ cdef Stream as_stream(object source, int device):
 
 @cython.final
 cdef class Stream(StreamHandle):
-    """A non-blocking stream in the device's primary context.
+    """A non-blocking stream in the device's primary context. Kernels of a lower `priority` number start sooner.
 
     The arrays of enqueued work stay alive until that work is seen to be done, and close() waits for it.
     """
@@ -74,10 +93,11 @@ cdef class Stream(StreamHandle):
     def __cinit__(self):
         self.state = &self.borrowed
 
-    def __init__(self, device=0):
+    def __init__(self, device=0, priority=0):
         if self.resource != NULL:
             raise TypeError("this Stream is already initialised")
-        self.ledger = own_ledger(primary_context(device))
+        cdef ContextState* context = primary_context(device)
+        self.ledger = own_ledger(context, as_priority(priority, context))
         self.state, self.resource = &self.ledger.state, &self.ledger.state.resource
         self.ledger.owner = ref(self)
         make_known(self.ledger)
@@ -151,6 +171,19 @@ cdef class Stream(StreamHandle):
         """Its device's ordinal."""
         self.require_open()
         return self.state.context.device
+
+    @property
+    def priority(self):
+        """Its priority: 0 as a rule, and the lower the more urgent."""
+        cdef int priority = 0
+        cdef Status status
+        self.require_open()
+        with nogil:
+            status = stream_enter(self.state)
+            if status >= 0:
+                status = stream_leave(self.state, status, vendor.cuStreamGetPriority(self.state.handle, &priority))
+        check(status)
+        return priority
 
     @property
     def handle(self):

@@ -26,8 +26,9 @@ cdef struct Operands:
     StreamState* stream
     PyObject* many    # a borrowed tuple of more memories, as a graph has; or NULL
     int count
+    Operand* items    # `room`, unless an operation brings more
     Producers producers
-    Operand items[<int>MAX_OPERANDS]
+    Operand room[<int>MAX_OPERANDS]
 
 # What a step is given, with the stream's context current.
 cdef struct Work:
@@ -83,6 +84,7 @@ cdef inline int with_operands(
     if stream == NULL:  # an object that was never initialised
         check(refused(CLOSED))
     operands.stream, operands.many, operands.count, operands.producers.count = stream, NULL, 0, 0
+    operands.items = operands.room
     try:
         take_arrays(&operands, details, arguments)
         return use(&operands, user)

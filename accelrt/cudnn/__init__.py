@@ -2,7 +2,7 @@
 
 from accelrt._core.loader import load as _load
 from accelrt._core.precision import Math
-from accelrt._core.versions import cudnn_runtime_version as _runtime_version
+from accelrt._core.versions import runtime_version as _runtime_version
 from accelrt.cudnn._conv import Conv2d
 from accelrt.cudnn._dnn import Dnn
 from accelrt.cudnn._pool import Pool2d
@@ -19,4 +19,4 @@ def version() -> tuple[int, ...]:
 def runtime_version() -> tuple[int, ...]:
     """The (major, minor) of the CUDA runtime that cuDNN was built with: its file name is the same for all."""
     _load("cudnn")
-    return _runtime_version()
+    return _runtime_version("cudnn")

@@ -6,13 +6,12 @@ from libc.stdint cimport uintptr_t
 from accelrt._core cimport vendor
 from accelrt._core.arguments cimport as_count
 from accelrt._core.dtypes cimport dtype_name
-from accelrt._core.span cimport HOST, READABLE, STRIDED, Span, shape_of
+from accelrt._core.span cimport READABLE, Span, shape_of
 from accelrt._core.status cimport Status, check, vendor_code
 from accelrt.cuda._array cimport describe, new_array
+from accelrt.cuda._copy cimport on_device
 from accelrt.cuda._dispose cimport Release
 from accelrt.cuda._memory cimport Memory
-from accelrt.cuda._operand cimport require_device, take
-from accelrt.cuda._waits cimport await_uses
 from accelrt.cuda._work cimport Argument, Operands
 from accelrt.cudnn._operation cimport Create, Run, Shape, as_fixed_shape, refuse_overlap, tuple_of
 from accelrt.raw cimport (
@@ -30,8 +29,6 @@ from accelrt.raw cimport (
     cudnnConvolutionFwdAlgoPerf_t,
     cudnnHandle_t,
 )
-
-from accelrt.cuda._copy import to_device, view
 
 cdef enum:
     WORKSPACE_LIMIT = 256 << 20  # each operation keeps its own
@@ -120,18 +117,6 @@ cdef Status choose_algorithm(OperationState* operation) noexcept nogil:
     return measure(conv, CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM)  # it needs no workspace
 
 
-cdef Memory on_device(object array, Span* span, int device, str name):
-    """A device array is used in place, and a host array is copied."""
-    take(array, span, STRIDED, name)
-    if span.device == HOST:
-        return describe(to_device(array, device), span)
-    require_device(span, device, name)
-    _owner = take(array, span, READABLE, name)
-    cdef Memory memory = describe(view(array), span)
-    await_uses(memory)
-    return memory
-
-
 cdef int check_shapes(const Shape* x, const Shape* weight, tuple padding, tuple dilation, groups) except -1:
     both = f"x_shape is {tuple_of(x)} and weight has shape {tuple_of(weight)}"
     if groups < 1 or x.extents[1] != weight.extents[1] * groups or weight.extents[0] % groups:
@@ -192,14 +177,14 @@ cdef Conv2d prepare_conv(
         raise ValueError(f"activation must be None, 'relu', 'sigmoid' or 'tanh', not {activation!r}")
     state.common.x, state.common.enqueue = as_fixed_shape(x_shape, 4, "x_shape"), enqueue_conv
     state.activation_mode = ACTIVATIONS[activation]
-    holdings = [on_device(weight, &weights, device, "weight")]
+    holdings = [on_device(weight, &weights, READABLE, device, "weight")]
     cdef Shape filter = as_fixed_shape(shape_of(&weights), 4, "the shape of weight")
     check_shapes(&state.common.x, &filter, padding, dilation, as_count(groups, "groups"))
     if bias is None and activation == "relu":  # the fused call cannot do without
         bias = new_array(filter.extents[0], weights.dtype, device, False)
         bias.view("uint8").fill(0)
     if bias is not None:
-        holdings.append(on_device(bias, &biases, device, "bias"))
+        holdings.append(on_device(bias, &biases, READABLE, device, "bias"))
         if shape_of(&biases) != (filter.extents[0],):
             raise ValueError(f"bias has shape {shape_of(&biases)}, but weight has shape {shape_of(&weights)}")
         if biases.dtype != weights.dtype:

@@ -11,7 +11,8 @@ from accelrt._core.status cimport BAD_LENGTHS, Status, check, refused
 from accelrt.cuda._array cimport array_over
 from accelrt.cuda._context cimport ContextState
 from accelrt.cuda._dispose cimport Release
-from accelrt.cuda._memory cimport Copy, Memory, allocate, copy_blocking
+from accelrt.cuda._memory cimport Memory, allocate
+from accelrt.cuda._moves cimport Copy, copy_blocking
 from accelrt.cuda._operand cimport take
 from accelrt.cuda._section cimport Section, section_enter, section_leave
 from accelrt.cuda._waits cimport settle
@@ -168,7 +169,7 @@ cdef int copy_weights(Rnn rnn, list weights, int gates) except -1:
                 raise Unsupported(f"cuDNN wants {tuple(extents)} for a gate of {weight.name}, {shape_of(&span)}")
             copy.target, copy.source = <char*>places[side], span.ptr + gate * copy.nbytes
             with nogil:
-                status = copy_blocking(section.stream.context, &copy)
+                status = copy_blocking(section.stream.context, &copy, NULL)
             check(status)
     return 0
 

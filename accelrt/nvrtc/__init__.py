@@ -71,7 +71,8 @@ def compile(
     """Compile `source`, or raise CompileError with the log.
 
     `arch` "sm_90", 90 or a compute capability (9, 0) gives a CUBIN and PTX; "compute_90", or none, gives PTX
-    alone; the option "-dlto" gives LTO IR. `headers` maps the names in #include lines to their text.
+    alone; the option "-dlto" gives LTO IR. `headers` maps the names in #include lines to their text. The toolkit's
+    own headers, such as cuda_fp16.h and CUB, are found after those and `include_dirs`.
     """
     if isinstance(arch, tuple):
         arch = arch[0] * 10 + arch[1]
@@ -80,13 +81,19 @@ def compile(
     flags = [f"--include-path={os.fspath(folder)}" for folder in include_dirs]
     if arch is not None:
         flags.append(f"--gpu-architecture={f'sm_{arch}' if isinstance(arch, int) else arch}")
-    arguments = (
-        _encoded(source, "source"),
-        _encoded(name, "name"),
-        _each_encoded(flags, "arch and include_dirs") + _each_encoded(options, "options"),
-        _each_encoded((headers or {}).keys(), "headers"),
-        _each_encoded((headers or {}).values(), "headers"),
-        _each_encoded(name_expressions, "name_expressions"),
-    )
-    _load("nvrtc")
-    return Program(*_compiler.run(*arguments))
+    code, title = _encoded(source, "source"), _encoded(name, "name")
+    encoded_flags = _each_encoded(flags, "arch and include_dirs") + _each_encoded(options, "options")
+    header_names = _each_encoded((headers or {}).keys(), "headers")
+    header_texts = _each_encoded((headers or {}).values(), "headers")
+    expressions = _each_encoded(name_expressions, "name_expressions")
+    library = _load("nvrtc")
+    from accelrt.nvrtc import _headers
+
+    if any(b"include" in text for text in (code, *encoded_flags)):
+        encoded_flags += [b"--include-path=" + os.fsencode(folder) for folder in _headers.toolkit_folders(library.path)]
+    try:
+        return Program(*_compiler.run(code, title, encoded_flags, header_names, header_texts, expressions))
+    except CompileError as error:
+        if "open source file" not in error.log:
+            raise
+        raise CompileError(error.function, error.code, error.name, f"{error.log}\n{_headers.ADVICE}") from None

@@ -7,6 +7,11 @@ from accelrt.raw cimport nvrtcProgram, nvrtcResult
 
 from accelrt.errors import CompileError
 
+
+cdef extern from "<locale.h>" nogil:
+    ctypedef void* locale_t
+    locale_t uselocale(locale_t)
+
 ctypedef Status (*Measure)(nvrtcProgram, size_t*) noexcept nogil
 ctypedef Status (*Fetch)(nvrtcProgram, char*) noexcept nogil
 
@@ -62,6 +67,14 @@ cdef bytes output(nvrtcProgram program, Measure measure, Fetch fetch):
     return bytes(room)
 
 
+cdef Status compile_as_guest(nvrtcProgram program, int count, const char** flags) noexcept nogil:
+    """NVRTC 12.4 leaves the thread in the C locale, which would make Python's default encoding ASCII."""
+    cdef locale_t theirs = uselocale(<locale_t>NULL)
+    cdef Status status = vendor.nvrtcCompileProgram(program, count, flags)
+    uselocale(theirs)
+    return status
+
+
 cdef dict compile_program(nvrtcProgram program, list options, list expressions):
     """Returns the lowered names."""
     cdef bytearray option_table = addresses_of(options)
@@ -75,7 +88,7 @@ cdef dict compile_program(nvrtcProgram program, list options, list expressions):
             status = begin() or end(vendor.nvrtcAddNameExpression(program, text))
         check(status)
     with nogil:
-        status = begin() or end(vendor.nvrtcCompileProgram(program, count, flags))
+        status = begin() or end(compile_as_guest(program, count, flags))
     if vendor_code(status):
         error = exception_for(status)
         raise CompileError(error.function, error.code, error.name, log_of(program))

@@ -8,6 +8,7 @@ from accelrt._core.resource cimport is_open, pass_gate
 from accelrt._core.status cimport CLOSED, Status, refused
 from accelrt.cublas._blas cimport blas_gemm, take_gemm
 from accelrt.cublas._gemm cimport Gemm
+from accelrt.cublaslt._linear cimport LinearRun, linear_run, take_linear
 from accelrt.cuda._graph cimport graph_launch
 from accelrt.cuda._kernel cimport Launch, kernel_launch, take_launch
 from accelrt.cuda._work cimport Argument
@@ -35,6 +36,25 @@ cdef Step gemm_step(Blas blas, a, b, out, double alpha, double beta, bint transp
     step.gemm.alpha, step.gemm.beta, step.gemm.math = alpha, beta, as_math(math)
     step.gemm.transpose_a, step.gemm.transpose_b = transpose_a, transpose_b
     step.add_operands(blas.stream, take_gemm, &step.gemm, arguments)
+    return step
+
+
+@cython.final
+@cython.internal
+cdef class LinearStep(Step):
+    cdef Linear layer
+    cdef LinearRun arrays
+
+    cdef Status run(self, Progress* progress) noexcept nogil:
+        return linear_run(&self.layer.state, &self.arrays)
+
+
+cdef Step linear_step(Linear layer, x, out, residual):
+    cdef LinearStep step = LinearStep.__new__(LinearStep)
+    cdef Argument[4] arguments = [<void*>layer, <void*>x, <void*>out, <void*>residual]
+    layer.require_open()
+    step.label, step.layer = "linear", layer
+    step.add_operands(layer.blas.stream, take_linear, &step.arrays, arguments)
     return step
 
 

@@ -4,7 +4,8 @@ from typing import final
 from accelrt._core.precision import Math
 from accelrt._core.resource import Handle
 from accelrt.cublas import Blas
-from accelrt.cuda import Event, Graph, Kernel
+from accelrt.cublaslt import Linear
+from accelrt.cuda import Array, Event, Graph, Kernel
 from accelrt.cudnn import Conv2d, Pool2d, Rnn
 from accelrt.cufile import File
 from accelrt.neuron import Call
@@ -45,6 +46,9 @@ class Plan(Handle):
         source_offset: int = 0,
         source_stride: int = 0,
     ) -> None: ...
+    def copy_async(self, target: object, source: object, stream: object) -> None: ...
+    def fill(self, x: Array, value: complex, stream: object) -> None: ...
+    def linear(self, layer: Linear, x: object, out: object, residual: object = None) -> None: ...
     def gemm(
         self,
         blas: Blas,

@@ -11,6 +11,8 @@ from accelrt._core.resource cimport HOST_RUNTIME
 from accelrt._core.signals cimport Watch
 from accelrt._core.status cimport check, keep_exception
 from accelrt.cublas._blas cimport Blas
+from accelrt.cublaslt._linear cimport Linear
+from accelrt.cuda._array cimport Array
 from accelrt.cuda._event cimport Event
 from accelrt.cuda._graph cimport Graph
 from accelrt.cuda._kernel cimport Kernel
@@ -20,10 +22,10 @@ from accelrt.cudnn._pool cimport Pool2d
 from accelrt.cudnn._rnn cimport Rnn
 from accelrt.cufile._file cimport File
 from accelrt.neuron._call cimport Call
-from accelrt.plan._compute cimport dnn_step, execute_step, gemm_step, graph_step, kernel_step
+from accelrt.plan._compute cimport dnn_step, execute_step, gemm_step, graph_step, kernel_step, linear_step
 from accelrt.plan._loop cimport run_loop
 from accelrt.plan._order cimport record_step, synchronize_step, wait_step, with_guards
-from accelrt.plan._transfers cimport copy_step, file_step
+from accelrt.plan._transfers cimport copy_step, file_step, fill_step
 
 from accelrt.errors import VendorError
 
@@ -122,6 +124,18 @@ cdef class Plan(Handle):
         self.add(
             copy_step(target, source, stream, size, (target_offset, target_stride), (source_offset, source_stride))
         )
+
+    def copy_async(self, target, source, stream):
+        """Add cuda.copy_async. For offsets and strides, give `copy` a stream."""
+        self.add(copy_step(target, source, as_stream(stream, 0), None, (0, 0), (0, 0)))
+
+    def fill(self, Array x, value, stream):
+        """Add x.fill_async."""
+        self.add(fill_step(x, value, stream))
+
+    def linear(self, Linear layer, x, out, residual=None):
+        """Add layer.run."""
+        self.add(linear_step(layer, x, out, residual))
 
     def gemm(
         self, Blas blas, a, b, out, *,

@@ -3,7 +3,7 @@
 cimport cython
 
 from accelrt._core.anchor cimport anchor_of
-from accelrt._core.span cimport READABLE, STRIDED, WRITABLE
+from accelrt._core.span cimport STRIDED, WRITABLE, extent_of
 from accelrt._core.status cimport check, exception_for
 from accelrt.cuda._ledger cimport Ledger, after_work, ledger_of, note_use
 from accelrt.cuda._operand cimport take, take_operand
@@ -81,7 +81,7 @@ cdef class Step:
     cdef int add_array(self, object source, Span* span, int wanted, str name) except -1:
         """Take an array for a step that blocks."""
         owner = take(source, span, wanted, name)
-        cdef Access access = new_access(source, owner, span.ptr, span.nbytes, wanted & WRITABLE)
+        cdef Access access = new_access(source, owner, span.ptr, extent_of(span), wanted & WRITABLE)
         access.foreign = source if span.stream != NULL else None
         self.accesses.append(access)
         return 0
@@ -112,7 +112,7 @@ cdef class Step:
             return order_foreign(self, True)
         for access in self.accesses:
             if access.foreign is not None:
-                owner = take(access.foreign, &span, READABLE, "an array")
+                owner = take(access.foreign, &span, STRIDED, "an array")
                 if span.ptr != access.ptr:
                     refuse_moved(self)
                 settle(owner, &span, None)

@@ -5,12 +5,13 @@ from libc.stdint cimport INT64_MAX, int64_t
 
 from accelrt._core.arguments cimport as_count
 from accelrt._core.resource cimport enter, leave
-from accelrt._core.span cimport HOST, READABLE, WRITABLE, Span
+from accelrt._core.span cimport HOST, READABLE, STRIDED, WRITABLE, Span, require
 from accelrt._core.status cimport OUT_OF_RANGE, Status, check, refused
+from accelrt.cuda._array cimport Filling, memory_in, take_fill
 from accelrt.cuda._context cimport ContextState, primary_context
-from accelrt.cuda._copy cimport prepare_copy, require_copy_stream, require_same_layout
-from accelrt.cuda._memory cimport Copy, copy_blocking, copy_on
-from accelrt.cuda._operand cimport overlap, take_operand
+from accelrt.cuda._copy cimport prepare_copy, require_copy_stream, require_copyable, require_same_layout, take_end
+from accelrt.cuda._moves cimport Copy, Walk, copy_blocking, copy_on, fill_on
+from accelrt.cuda._operand cimport overlap
 from accelrt.cuda._stream cimport as_stream
 from accelrt.cuda._stream_steps cimport StreamState
 from accelrt.cuda._work cimport Argument, Operands
@@ -69,6 +70,7 @@ cdef Step file_step(File file, buf, offset, stride, size, buf_offset, buf_stride
 @cython.internal
 cdef class CopyStep(Step):
     cdef Copy copy
+    cdef Walk walk
     cdef Cursor in_target
     cdef Cursor in_source
     cdef ContextState* context
@@ -91,18 +93,21 @@ cdef class CopyStep(Step):
             return tensor_read(self.source_tensor, copy.target + to, origin, copy.nbytes)
         copy.target += to
         copy.source += origin
-        return copy_on(self.on_stream, &copy) if self.on_stream != NULL else copy_blocking(self.context, &copy)
+        if self.on_stream != NULL:
+            return copy_on(self.on_stream, &copy, &self.walk)
+        return copy_blocking(self.context, &copy, &self.walk)
 
 
-cdef TensorState* take_end(CopyStep step, object array, Span* span, int wanted, str name) except? NULL:
+cdef TensorState* take_blocking_end(CopyStep step, object array, Span* span, int wanted, str name) except? NULL:
     """One end of a blocking copy. A Neuron tensor is described as a span with no address."""
     if type(array) is not Tensor:
-        step.add_array(array, span, wanted, name)
+        step.add_array(array, span, wanted | STRIDED, name)
+        require_copyable(array, span, name)
         return NULL
     cdef Tensor tensor = array
     tensor.require_open()
     span.ptr, span.device, span.nbytes, span.dtype = NULL, HOST, tensor.state.nbytes, tensor.element
-    span.ndim = len(tensor.shape)
+    span.ndim, span.contiguous = len(tensor.shape), True
     for axis, extent in enumerate(tensor.shape):
         span.shape[axis] = extent
     return &tensor.state
@@ -110,8 +115,8 @@ cdef TensorState* take_end(CopyStep step, object array, Span* span, int wanted, 
 
 cdef int take_ends(Operands* operands, void* spans, void** arguments) except -1:
     """The target and the source of an enqueued copy."""
-    take_operand(operands, <object>arguments[0], (<Span**>spans)[0], WRITABLE, "target")
-    return take_operand(operands, <object>arguments[1], (<Span**>spans)[1], READABLE, "source")
+    take_end(operands, <object>arguments[0], (<Span**>spans)[0], WRITABLE, "target")
+    return take_end(operands, <object>arguments[1], (<Span**>spans)[1], READABLE, "source")
 
 
 cdef Cursor walk_of(tuple walk, str name) except *:
@@ -120,6 +125,7 @@ cdef Cursor walk_of(tuple walk, str name) except *:
 
 cdef int narrow(Span* span, Cursor* cursor, int64_t size, str name) except -1:
     """Make the span the part that one iteration copies, as far as its dtype and size go."""
+    require(span, READABLE, f"{name}, with a size, offsets or strides,")
     cursor.last = span.nbytes - size
     if size < 0 or cursor.start > cursor.last:
         raise ValueError(f"{name} has {span.nbytes} bytes, too few for size {size} at {name}_offset {cursor.start}")
@@ -145,6 +151,8 @@ cdef int choose_parts(CopyStep step, Span* to, Span* origin, object size) except
 cdef int check_tensor_copy(CopyStep step, target, source, Span* to, Span* origin) except -1:
     if to.device != HOST or origin.device != HOST:
         raise ValueError("a Neuron tensor is copied to and from the host or another tensor, not a CUDA device")
+    require(to, READABLE, "target")
+    require(origin, READABLE, "source")
     require_same_layout(to, origin)
     if step.target_tensor != NULL and step.source_tensor != NULL and (<Tensor>target).overlaps(
         0, step.target_tensor.nbytes, source, 0, step.source_tensor.nbytes
@@ -160,21 +168,38 @@ cdef Step copy_step(target, source, stream, size, tuple target_walk, tuple sourc
     cdef Argument[2] spans = [&to, &origin], arrays = [<void*>target, <void*>source]
     step.label, step.in_target, step.in_source = "copy", walk_of(target_walk, "target"), walk_of(source_walk, "source")
     if stream is None:
-        step.target_tensor = take_end(step, target, &to, WRITABLE, "target")
-        step.source_tensor = take_end(step, source, &origin, READABLE, "source")
+        step.target_tensor = take_blocking_end(step, target, &to, WRITABLE, "target")
+        step.source_tensor = take_blocking_end(step, source, &origin, READABLE, "source")
     elif Tensor in (type(target), type(source)):
         raise TypeError("stream must be None for a Neuron tensor")
     else:
         step.add_operands(as_stream(stream, 0), take_ends, spans, arrays)
         step.on_stream = step.stream.state
-    if to.ptr != NULL and overlap(to.ptr, to.nbytes, origin.ptr, origin.nbytes):
+    if to.ptr != NULL and to.contiguous and origin.contiguous and overlap(to.ptr, to.nbytes, origin.ptr, origin.nbytes):
         raise ValueError("target overlaps source")
     choose_parts(step, &to, &origin, size)
     if step.target_tensor != NULL or step.source_tensor != NULL:
         check_tensor_copy(step, target, source, &to, &origin)
         return step
-    prepare_copy(&step.copy, &to, &origin)
+    prepare_copy(&step.copy, &step.walk, &to, &origin)
     if stream is not None:
         require_copy_stream(step.on_stream, &to, &origin)
     step.context = primary_context(origin.device if to.device == HOST else to.device)
+    return step
+
+
+@cython.final
+@cython.internal
+cdef class FillStep(Step):
+    cdef Filling filling
+
+    cdef Status run(self, Progress* progress) noexcept nogil:
+        return fill_on(self.stream.state, &self.filling.run, &self.filling.walk)
+
+
+cdef Step fill_step(Array array, value, stream):
+    cdef FillStep step = FillStep.__new__(FillStep)
+    cdef Argument[2] arguments = [<void*>array, <void*>value]
+    step.label = "fill"
+    step.add_operands(as_stream(stream, memory_in(array).device), take_fill, &step.filling, arguments)
     return step

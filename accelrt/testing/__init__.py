@@ -1,4 +1,4 @@
-"""A simulator of the CUDA driver, cuFile, cuBLAS, cuDNN and the Neuron runtime, for tests without hardware.
+"""A simulator of the CUDA driver, cuFile, cuBLAS, cuBLASLt, cuDNN and the Neuron runtime, for tests with no device.
 
 It computes real results on the CPU, and its speed says nothing of a device's. It runs only after start().
 """

@@ -1,4 +1,4 @@
-"""The simulator cannot run device code. It reads a kernel's parameters from the code, and calls a host function."""
+"""The simulator cannot run device code. It reads a kernel's parameters from it, and runs what is registered."""
 
 import ctypes
 import re
@@ -8,6 +8,7 @@ from typing import Any
 
 from accelrt.cuda._signature import Parameter, parse
 from accelrt.testing import _native
+from accelrt.testing._sources import Source, spell
 
 _LAUNCH_FAILED = 719
 _VALUE_BYTES = 16
@@ -66,10 +67,17 @@ def _argument(parameter: Parameter, address: int) -> Any:
 class Kernels:
     def __init__(self, errors: list[BaseException]) -> None:
         self.functions: dict[str, tuple[list[Parameter], Callable[..., object]]] = {}
+        self.sources: dict[str, Source] = {}  # by each kernel's bare name
+        self.loaded: dict[str, list[int]] = {}  # the sizes of each kernel's arguments, by its symbol
         self.errors = errors
 
     def register(self, name: str, signature: str, function: Callable[..., object]) -> None:
         self.functions[name] = parse(signature), function
+
+    def register_source(self, source: Source) -> None:
+        """It replaces whatever stood for its kernels."""
+        self.functions = {name: each for name, each in self.functions.items() if spell(name)[0] not in source.names}
+        self.sources |= dict.fromkeys(source.names, source)
 
     def describe(self, image: int, size: int, name: bytes, sizes: Any, capacity: int) -> int:
         code = ctypes.string_at(image, size)
@@ -84,14 +92,25 @@ class Kernels:
             return -1
         for index, size in enumerate(found):
             sizes[index] = size
+        self.loaded[name.decode()] = found
         return len(found)
+
+    def run_source(self, symbol: str, dimensions: Any, values: int) -> None:
+        source = self.sources.get(spell(symbol)[0]) if self.sources else None
+        if source is None:
+            raise _native.MissingStandIn(
+                f"no host function stands for {symbol}: see Simulator.register_kernel and register_source"
+            )
+        if not source.has_built(symbol):
+            wanted = {name: sizes for name, sizes in self.loaded.items() if self.sources.get(spell(name)[0]) is source}
+            source.build(wanted, symbol)
+        source.run(symbol, dimensions, values)
 
     def run(self, name: bytes, dimensions: Any, values: int) -> int:
         try:
             if name.decode() not in self.functions:
-                raise _native.MissingStandIn(
-                    f"no host function stands for {name.decode()}: see Simulator.register_kernel"
-                )
+                self.run_source(name.decode(), dimensions, values)
+                return 0
             parameters, function = self.functions[name.decode()]
             arguments = [_argument(each, values + index * _VALUE_BYTES) for index, each in enumerate(parameters)]
             function(tuple(dimensions[:3]), tuple(dimensions[3:6]), *arguments)

@@ -9,16 +9,21 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from accelrt.errors import Unsupported
+
 DescribeKernel = CFUNCTYPE(c_int, c_void_p, c_size_t, c_char_p, POINTER(c_int), c_int)
 RunKernel = CFUNCTYPE(c_int, c_char_p, POINTER(c_uint), c_void_p)
 DescribeModel = CFUNCTYPE(c_long, c_void_p, c_void_p, c_size_t)
 RunModel = CFUNCTYPE(c_int, c_long, POINTER(c_void_p))
 _Report = CFUNCTYPE(None, c_char_p, c_long)
-_LIBRARY_PREFIXES = (("cublas", "cublas"), ("cudnn", "cudnn"), ("cuFile", "cufile"), ("cu", "cuda"), ("nrt", "nrt"))
 
 
 class MissingStandIn(LookupError):
     """No host function is registered for a kernel or a NEFF."""
+
+
+class KernelFault(RuntimeError):
+    """A kernel that ran from its source did what would fail, or be undefined, on a device."""
 
 
 class Settings(ctypes.Structure):
@@ -48,7 +53,7 @@ def core() -> ctypes.CDLL:
     library.sim_bytes_from.argtypes, library.sim_bytes_from.restype = (c_void_p,), c_size_t
     library.sim_device_bytes.argtypes, library.sim_device_bytes.restype = (c_void_p, c_size_t), c_void_p
     library.sim_lend.argtypes = (c_void_p, c_size_t, c_bool)
-    library.sim_failed_call.restype = library.sim_take_reason.restype = c_char_p
+    library.sim_failed_call.restype = library.sim_take_reason.restype = library.sim_run_compiled.restype = c_char_p
     return library
 
 
@@ -70,16 +75,22 @@ def table(function: str) -> dict[str, int]:
 
 def give_reason(code: int, error: BaseException) -> None:
     """Say why the work that is running on this thread fails with that code."""
-    text = str(error) if isinstance(error, MissingStandIn) else f"its host function raised {error!r}"
+    text = (
+        str(error)
+        if isinstance(error, (MissingStandIn, KernelFault, Unsupported))
+        else f"its host function raised {error!r}"
+    )
     with locked() as simulator:
         simulator.sim_give_reason(code, text.encode(errors="replace"))
 
 
 def take_reason(library: str, code: int) -> str:
     """Why this thread's last failed call gave that code, if the simulator knows. It says so once."""
+    from accelrt._core._tables import SYMBOLS
+
     with locked() as simulator:
         call = (simulator.sim_failed_call(code) or b"").decode()
-        if library != next((name for prefix, name in _LIBRARY_PREFIXES if call.startswith(prefix)), None):
+        if library != next((owner for owner, symbol, _ in SYMBOLS if symbol == call), None):
             return ""
         return str(simulator.sim_take_reason().decode(errors="replace"))
 

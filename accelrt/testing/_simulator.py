@@ -4,15 +4,15 @@ import gc
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from accelrt._core import loader
+from accelrt._core import libraries, loader
 from accelrt.errors import Error
 from accelrt.testing import _native
 
-LIBRARIES = ("cuda", "cufile", "cublas", "cudnn", "nrt")
+LIBRARIES = tuple(name for name, entry in libraries.LIBRARIES.items() if entry.simulated_soname)
 _PERMANENT = ("primary context", "default stream")
 
 
@@ -144,6 +144,22 @@ class Simulator:
         A pointer arrives as a flat NumPy array, which reaches to the end of its allocation. Do not keep it.
         """
         self._kernels.register(name, signature, function)
+
+    def register_source(
+        self,
+        source: str,
+        *,
+        options: Iterable[str] = (),
+        headers: Mapping[str, str] | None = None,
+        include_dirs: Iterable[str | os.PathLike[str]] = (),
+    ) -> None:
+        """Run the kernels of this CUDA C++ on the CPU, whenever one of their names is launched. It needs g++.
+
+        Pass it what nvrtc.compile was given. It raises Unsupported for what it cannot run.
+        """
+        from accelrt.testing._sources import Source
+
+        self._kernels.register_source(Source(source, options, headers or {}, include_dirs))
 
     def register_model(self, neff: str | os.PathLike[str] | bytes, function: Callable[..., object]) -> None:
         """Run function(inputs) -> outputs, both dicts of NumPy arrays, for each execution of that NEFF."""

@@ -5,13 +5,14 @@ import os
 from collections.abc import Iterable
 
 from accelrt._core import loader
+from accelrt._core.libraries import LIBRARIES as ENTRIES
 from accelrt._core.setup_lock import setup_lock
 from accelrt.errors import Error
 from accelrt.testing import _native
 from accelrt.testing._simulator import LIBRARIES, Simulator
 
 _DEVICE_LIMIT = 16
-_GPU_LIBRARIES = {"cuda", "cufile", "cublas", "cudnn"}
+_GPU_LIBRARIES = {"cuda", *(name for name in LIBRARIES if ENTRIES[name].toolkit_name)}
 _CUDA_ERROR_NOT_INITIALIZED = 3
 
 _running: Simulator | None = None
@@ -42,8 +43,8 @@ def _is_unused(name: str, path: str) -> bool:
 def _refuse_real(names: set[str], torch: bool) -> None:
     # Whatever is not simulated would find the real driver, and hand it the simulator's pointers.
     driver_is_shared = torch or ("cuda" in names and not names >= _GPU_LIBRARIES)
-    # cuBLAS and cuDNN can have done nothing without a driver, so real ones are simply replaced.
-    for name in sorted({"cuda", *names} - {"cublas", "cudnn"}):
+    # Those that compute can have done nothing without a driver, so real ones are simply replaced.
+    for name in sorted(name for name in {"cuda", *names} if not ENTRIES[name].computes):
         path = _real_library(name)
         must_stay = name == "cuda" and (driver_is_shared or name in loader.loaded)
         if path and (must_stay or not _is_unused(name, path)):
@@ -63,6 +64,7 @@ def start(libraries: Iterable[str] = LIBRARIES, *, devices: int | None = None, t
     names = [libraries] if isinstance(libraries, str) else list(libraries)
     if unknown := [name for name in names if name not in LIBRARIES]:
         raise ValueError(f"libraries must be among {', '.join(LIBRARIES)}, not {unknown}")
+    names += [name for name in LIBRARIES if ENTRIES[name].simulated_with in names]
     if devices is not None and not 0 <= devices <= _DEVICE_LIMIT:
         raise ValueError(f"devices must be from 0 to {_DEVICE_LIMIT}, not {devices}")
     if torch and "cuda" not in names:

@@ -23,6 +23,11 @@ cdef class Floor:
         with nogil:
             (<OneArgument>self.function)(NULL)
 
+    def call_with_three(self, first, second, third):
+        with nogil:
+            (<OneArgument>self.function)(NULL)
+        return third
+
     def read(self, array, long offset):
         cdef Py_buffer view
         PyObject_GetBuffer(array, &view, PyBUF_WRITABLE)

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "abi/cublas.h"
+#include "abi/cublaslt.h"
 #include "abi/cufile.h"
 #include "abi/nrt.h"
 
@@ -14,6 +14,7 @@ const int accelrt_stand_in = 1;
 /* What a benchmark may set. */
 int null_host_is_pinned;
 int null_execute_microseconds;
+int null_workspace_bytes;
 
 #define HANDLE ((void *)0x1000)
 #define MAKES(status, name, type, ...) \
@@ -64,6 +65,14 @@ CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size) {
 
 CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdeviceptr address) {
     return null_host_is_pinned ? *(int *)value = CU_MEMORYTYPE_HOST, 0 : CUDA_ERROR_INVALID_VALUE;
+}
+
+cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtMatmulDesc_t product,
+                                              cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
+                                              cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d,
+                                              cublasLtMatmulPreference_t preference, int capacity,
+                                              cublasLtMatmulHeuristicResult_t *results, int *count) {
+    return *results = (cublasLtMatmulHeuristicResult_t){.workspaceSize = null_workspace_bytes}, *count = 1, 0;
 }
 
 static int returns_zero(void) { return 0; }

@@ -43,6 +43,8 @@ typedef enum {
     CUDA_R_16BF = 14,
     CUDA_R_32F = 0,
     CUDA_R_64F = 1,
+    CUDA_R_8F_E4M3 = 28,
+    CUDA_R_8F_E5M2 = 29,
 } cudaDataType;
 
 cublasStatus_t cublasGetVersion_v2(cublasHandle_t handle, int *version);

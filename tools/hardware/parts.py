@@ -89,9 +89,9 @@ def check(workspace: Workspace, options: Namespace, deadline: float) -> Outcome:
 
 
 def example_names() -> list[str]:
-    """Those for a GPU. `hardware` is their helper."""
+    """Those for a GPU. `hardware` is their helper, and the model of `gpt2` would not fit in the pack."""
     names = sorted({*_DEMOS, *(path.stem for path in tree.ROOT.glob("examples/*.py"))})
-    return [name for name in names if name != "hardware" and not name.startswith("neuron")]
+    return [name for name in names if name not in ("hardware", "gpt2") and not name.startswith("neuron")]
 
 
 def examples(workspace: Workspace, options: Namespace, deadline: float) -> Outcome:

@@ -131,10 +131,14 @@ typedef struct {
     int device;
     bool of_guest;
     struct sim_track *history;
+    bool pooled;
+    bool freeing; /* its free is enqueued */
 } sim_block;
 
 CUresult sim_allocate(sim_block_kind kind, size_t size, void **address);
 CUresult sim_free(sim_block_kind kind, const void *address);
+CUresult sim_allocate_on(CUstream stream, size_t size, void **address);
+CUresult sim_free_on(CUstream stream, const void *address);
 sim_block *sim_block_at(const void *address);
 size_t sim_used_bytes(int device);
 void *sim_device_bytes(const void *address, size_t size); /* NULL, and a violation, unless a device can reach it */
@@ -188,6 +192,7 @@ typedef struct sim_stream {
     CUcontext context;
     sim_stream_kind kind;
     long thread; /* of a per-thread default stream */
+    int priority;
     bool retired;
     struct sim_work *first, *last;
     long enqueued, finished, polled;
@@ -280,7 +285,7 @@ void sim_end_host_access(sim_stream *host);
 void sim_touched(sim_access access); /* by the running work, within what it reaches */
 
 /* numbers.c: everything is computed in double */
-typedef enum { SIM_F16, SIM_BF16, SIM_F32, SIM_F64 } sim_type;
+typedef enum { SIM_F16, SIM_BF16, SIM_F32, SIM_F64, SIM_E4M3, SIM_E5M2 } sim_type; /* the last two are only read */
 size_t sim_itemsize(sim_type type);
 double sim_read(const void *bytes, sim_type type, size_t index);
 void sim_write(void *bytes, sim_type type, size_t index, double value);

@@ -23,6 +23,11 @@ void *sim_new_internal(const char *kind, size_t size, void *handle_out); /* in n
 /* memory.c */
 extern const char *const sim_block_names[];
 size_t sim_bytes_from(const void *address);
+const sim_block *sim_block_from(const void *address); /* the one there, or else the next */
+
+/* paging.c */
+bool sim_open_piece(const void *address); /* false unless it is live device memory */
+const void *sim_shut_pieces(void);        /* an address outside any allocation that was written, or NULL */
 
 /* accesses.c */
 typedef struct {
@@ -72,6 +77,7 @@ typedef struct sim_operation {
 /* Of the work that the stream has just taken. Returns it if it is open. */
 sim_operation *sim_note_accesses(sim_stream *stream, const char *call, const sim_access *accesses, size_t count);
 void sim_close_operation(sim_operation *operation);
+void sim_forget_history(sim_block *block);
 sim_clock sim_close_history(sim_block *block); /* the work that still uses it, which is a violation */
 
 /* footprints.c */

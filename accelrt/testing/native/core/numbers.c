@@ -3,7 +3,7 @@
 
 #include "sim.h"
 
-size_t sim_itemsize(sim_type type) { return type == SIM_F64 ? 8 : type == SIM_F32 ? 4 : 2; }
+size_t sim_itemsize(sim_type type) { return type == SIM_F64 ? 8 : type == SIM_F32 ? 4 : type < SIM_F32 ? 2 : 1; }
 
 /* Round to nearest even, keeping `bits` bits and no step finer than 2**finest. */
 static double round_to(double value, int bits, int finest) {
@@ -21,6 +21,13 @@ static double from_half(uint16_t half) {
     double size = exponent == 31 ? (fraction ? NAN : INFINITY)
                                  : ldexp(exponent ? 1024 + fraction : fraction, (exponent ? exponent : 1) - 25);
     return half >> 15 ? -size : size;
+}
+
+/* It has no infinity, and one NaN of each sign. */
+static double from_e4m3(uint8_t bits) {
+    int exponent = bits >> 3 & 15, fraction = bits & 7;
+    double size = (bits & 127) == 127 ? NAN : ldexp(exponent ? 8 + fraction : fraction, (exponent ? exponent : 1) - 10);
+    return bits >> 7 ? -size : size;
 }
 
 static uint16_t to_half(double value) {
@@ -41,6 +48,8 @@ typedef union {
 double sim_read(const void *bytes, sim_type type, size_t index) {
     if (type == SIM_F64) return ((const double *)bytes)[index];
     if (type == SIM_F32) return ((const float *)bytes)[index];
+    if (type == SIM_E4M3) return from_e4m3(((const uint8_t *)bytes)[index]);
+    if (type == SIM_E5M2) return from_half(((const uint8_t *)bytes)[index] << 8);
     uint16_t bits = ((const uint16_t *)bytes)[index];
     return type == SIM_F16 ? from_half(bits) : (single){.bits = (uint32_t)bits << 16}.real;
 }

@@ -160,6 +160,10 @@ void sim_close_operation(sim_operation *operation) {
     release(operation);
 }
 
+void sim_forget_history(sim_block *block) {
+    while (block->history) remove_track(&block->history);
+}
+
 sim_clock sim_close_history(sim_block *block) {
     sim_clock users = {0};
     forget_awaited(block);

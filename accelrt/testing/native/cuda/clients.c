@@ -30,12 +30,6 @@ CUresult cuGetProcAddress_v2(const char *name, void **function, int version, uin
     return CUDA_SUCCESS;
 }
 
-CUresult cuStreamGetPriority(CUstream stream, int *priority) {
-    DRIVER_CALL();
-    *priority = 0;
-    return sim_stream_of(stream) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
-}
-
 /* It can only count them. */
 CUresult cuGraphGetNodes(CUgraph handle, CUgraphNode *nodes, size_t *count) {
     DRIVER_CALL();
@@ -61,7 +55,6 @@ NOT_SIMULATED(cuIpcOpenEventHandle)
 NOT_SIMULATED(cuIpcOpenMemHandle_v2)
 NOT_SIMULATED(cuMemAllocManaged)
 NOT_SIMULATED(cuMemGetHandleForAddressRange)
-NOT_SIMULATED(cuMemcpyBatchAsync_v2)
 NOT_SIMULATED(cuMemcpyPeer)
 NOT_SIMULATED(cuMemcpyPeerAsync)
 NOT_SIMULATED(cuStreamWaitValue32)

@@ -110,7 +110,7 @@ CUresult cuCtxGetDevice(CUdevice *device) {
 CUresult cuCtxGetStreamPriorityRange(int *least, int *greatest) {
     DRIVER_CALL();
     if (least) *least = 0;
-    if (greatest) *greatest = 0;
+    if (greatest) *greatest = MOST_URGENT;
     return sim_require(NULL);
 }
 

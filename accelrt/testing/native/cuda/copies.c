@@ -44,6 +44,36 @@ CUresult cuMemcpyDtoHAsync_v2(void *target, CUdeviceptr source, size_t size, CUs
     return enqueue_copy(target, (void *)source, size, stream);
 }
 
+static bool share_bytes(CUdeviceptr first, size_t first_size, CUdeviceptr second, size_t second_size) {
+    return first < second + second_size && second < first + first_size;
+}
+
+/* It runs the copies backwards, since their order is not defined. */
+CUresult cuMemcpyBatchAsync_v2(CUdeviceptr *targets, CUdeviceptr *sources, size_t *sizes, size_t count,
+                               CUmemcpyAttributes *attributes, size_t *first_copies, size_t attribute_count,
+                               CUstream handle) {
+    enum { COMPARED_LIMIT = 1024 };
+    DRIVER_CALL();
+    GET_STREAM(stream, handle);
+    if (stream->kind == SIM_LEGACY) return sim_violation(CUDA_ERROR_INVALID_VALUE, "the legacy stream takes no batch");
+    if (stream->capture) return sim_violation(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "a batch cannot be captured");
+    if (!attribute_count || attribute_count > count || first_copies[0])
+        return sim_violation(CUDA_ERROR_INVALID_VALUE, "the attributes do not cover the copies");
+    for (size_t index = 0; index < attribute_count; index++)
+        if (attributes[index].srcAccessOrder != CU_MEMCPY_SRC_ACCESS_ORDER_STREAM)
+            return sim_fail(CUDA_ERROR_NOT_SUPPORTED, "only sources that are read in stream order are simulated");
+    for (size_t one = 0; one < count; one++) {
+        if (!sizes[one]) return sim_violation(CUDA_ERROR_INVALID_VALUE, "copy %zu is empty", one);
+        for (size_t other = 0; count <= COMPARED_LIMIT && other < count; other++)
+            if (share_bytes(targets[one], sizes[one], sources[other], sizes[other]) ||
+                (other != one && share_bytes(targets[one], sizes[one], targets[other], sizes[other])))
+                return sim_violation(CUDA_ERROR_INVALID_VALUE, "copies %zu and %zu depend on each other", one, other);
+    }
+    for (size_t index = count; index--;)
+        TRY(enqueue_copy((void *)targets[index], (void *)sources[index], sizes[index], handle));
+    return CUDA_SUCCESS;
+}
+
 enum { MAX_PITCH = 2147483647 };
 
 typedef struct {

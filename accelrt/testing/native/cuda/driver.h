@@ -1,6 +1,8 @@
 #pragma once
 #include "sim.h"
 
+enum { MOST_URGENT = -5 }; /* of a stream's priorities, which change no order here */
+
 CUresult driver_state(void);
 CUresult synchronize_stream(CUstream handle);
 

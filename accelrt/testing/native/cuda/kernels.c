@@ -1,4 +1,4 @@
-/* Modules and launches. Python reads the code, and runs a host function in each kernel's place. */
+/* Modules and launches. Python reads the code, and runs a host function or the kernel's source in its place. */
 #include <elf.h>
 #include <stddef.h>
 #include <stdio.h>
@@ -34,12 +34,22 @@ static size_t image_size(const void *image) {
     return sections > segments ? sections : segments;
 }
 
+/* A cubin runs on devices of its own major version, and of its minor or a later one. This device is 9.0. */
+static CUresult check_architecture(const Elf64_Ehdr *header) {
+    enum { OWN_ARCHITECTURE = 90, FIRST_ABI_THAT_SHIFTS = 8 };
+    if (strncmp((const char *)header, ELFMAG, SELFMAG)) return CUDA_SUCCESS;
+    unsigned architecture = header->e_flags >> (header->e_ident[EI_ABIVERSION] >= FIRST_ABI_THAT_SHIFTS ? 8 : 0) & 0xFF;
+    if (architecture == OWN_ARCHITECTURE) return CUDA_SUCCESS;
+    return sim_fail(CUDA_ERROR_NO_BINARY_FOR_GPU, "the cubin is for sm_%u", architecture);
+}
+
 CUresult cuModuleLoadDataEx(CUmodule *handle, const void *image, unsigned int count, CUjit_option *options,
                             void **values) {
     DRIVER_CALL();
     TRY(sim_require(NULL));
     size_t size = image_size(image);
     if (!size) return sim_fail(CUDA_ERROR_INVALID_IMAGE, "it is neither a cubin nor PTX with a .version");
+    TRY(check_architecture(image));
     module *made = sim_new("module", sizeof *made + size, handle);
     made->context = sim_current()->handle, made->size = size;
     memcpy(made->image, image, size);

@@ -22,6 +22,30 @@ CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size) {
     return CUDA_SUCCESS;
 }
 
+static CUresult check_pool_call(CUstream handle) {
+    GET_STREAM(stream, handle);
+    TRY(sim_require(stream->context));
+    if (stream->capture) return sim_fail(CUDA_ERROR_NOT_SUPPORTED, "a graph's own allocations are not simulated");
+    TRY(sim_check_implicit(stream));
+    return sim_unsafe_call();
+}
+
+CUresult cuMemAllocAsync(CUdeviceptr *address, size_t size, CUstream stream) {
+    DRIVER_CALL();
+    void *made = NULL;
+    TRY(check_pool_call(stream));
+    TRY(sim_allocate_on(stream, size, &made));
+    *address = (CUdeviceptr)made;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
+    DRIVER_RELEASE();
+    TRY(check_pool_call(stream));
+    TRY(sim_free_on(stream, (void *)address));
+    return injected;
+}
+
 CUresult cuMemHostAlloc(void **address, size_t size, unsigned int flags) {
     DRIVER_CALL();
     return allocate(SIM_PINNED, size, address);
@@ -78,7 +102,7 @@ CUresult cuMemGetAddressRange_v2(CUdeviceptr *base, size_t *size, CUdeviceptr ad
 
 static CUresult describe(void *value, CUpointer_attribute attribute, CUdeviceptr address, const sim_block *block) {
     switch (attribute) {
-    case CU_POINTER_ATTRIBUTE_CONTEXT: *(CUcontext *)value = block->context; break;
+    case CU_POINTER_ATTRIBUTE_CONTEXT: *(CUcontext *)value = block->pooled ? NULL : block->context; break;
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
         *(int *)value = !block->size ? 0 : block->kind == SIM_DEVICE ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST;
         break;

@@ -3,8 +3,7 @@
 
 #include "driver.h"
 
-CUresult cuStreamCreate(CUstream *handle, unsigned int flags) {
-    DRIVER_CALL();
+static CUresult create(CUstream *handle, unsigned int flags) {
     TRY(sim_require(NULL));
     if (flags > CU_STREAM_NON_BLOCKING) return sim_fail(CUDA_ERROR_INVALID_VALUE, "%u is not a stream's flags", flags);
     char name[SIM_NAME_BYTES];
@@ -14,8 +13,23 @@ CUresult cuStreamCreate(CUstream *handle, unsigned int flags) {
     return CUDA_SUCCESS;
 }
 
+CUresult cuStreamCreate(CUstream *handle, unsigned int flags) {
+    DRIVER_CALL();
+    return create(handle, flags);
+}
+
 CUresult cuStreamCreateWithPriority(CUstream *handle, unsigned int flags, int priority) {
-    return cuStreamCreate(handle, flags);
+    DRIVER_CALL();
+    TRY(create(handle, flags));
+    sim_stream_of(*handle)->priority = priority < MOST_URGENT ? MOST_URGENT : priority > 0 ? 0 : priority;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamGetPriority(CUstream handle, int *priority) {
+    DRIVER_CALL();
+    GET_STREAM(stream, handle);
+    *priority = stream->priority;
+    return CUDA_SUCCESS;
 }
 
 CUresult cuStreamDestroy_v2(CUstream handle) {

@@ -1,0 +1,24 @@
+from typing import Any, TypeVar, final
+
+import numpy as np
+
+from accelrt._core.resource import Handle
+from accelrt.cublas import Blas
+
+_Out = TypeVar("_Out")
+
+@final
+class Linear(Handle):
+    def run(self, x: object, out: _Out, residual: object = None) -> _Out: ...
+    @property
+    def blas(self) -> Blas: ...
+    @property
+    def x_shape(self) -> tuple[int, ...]: ...
+    @property
+    def out_shape(self) -> tuple[int, ...]: ...
+    @property
+    def x_dtype(self) -> np.dtype[Any]: ...
+    @property
+    def out_dtype(self) -> np.dtype[Any]: ...
+    @property
+    def workspace_bytes(self) -> int: ...

@@ -1,0 +1,155 @@
+"""A prepared linear layer, and the step that runs it."""
+
+cimport cython
+from libc.stdint cimport uintptr_t
+
+from accelrt._core cimport vendor
+from accelrt._core.dtypes cimport dtype_name, numpy_dtype
+from accelrt._core.lock cimport lock_acquire, lock_release
+from accelrt._core.resource cimport is_open
+from accelrt._core.span cimport READABLE, WRITABLE, Span, shape_of
+from accelrt._core.status cimport CLOSED, MISALIGNED, NULL_POINTER, check, refused
+from accelrt.cublas._blas cimport GRAPH_WORKSPACE_BYTES
+from accelrt.cuda._operand cimport overlap, require_device, take_operand
+from accelrt.cuda._section cimport Section, need_scratch
+from accelrt.cuda._work cimport Argument, Work, add_holdings, enqueue, run_alone
+
+cdef float[2] SCALES = [0, 1]
+
+
+cdef inline const cublasLtMatmulHeuristicResult_t* algorithm_for(
+    const LinearState* layer, const LinearRun* run
+) noexcept nogil:
+    """NULL if there is none."""
+    cdef uintptr_t outer = <uintptr_t>run.out | <uintptr_t>run.residual
+    if (<uintptr_t>run.x | outer) % FAST_ALIGNMENT == 0:
+        return &layer.algorithms[0]
+    if <uintptr_t>run.x % layer.x.itemsize or outer % layer.out.itemsize or layer.algorithms[1].state:
+        return NULL
+    return &layer.algorithms[1]
+
+
+cdef inline Status multiply(
+    const LinearState* layer, const LinearRun* run, const cublasLtMatmulHeuristicResult_t* chosen, char* workspace
+) noexcept nogil:
+    # A row-major matrix is its own transpose in column-major terms, so cuBLASLt is asked for out' = weight x'.
+    return vendor.cublasLtMatmul(
+        layer.blas.lt_handle, layer.product, &SCALES[1], layer.weight, layer.weight_layout, run.x, layer.x.layout,
+        &SCALES[run.residual != NULL], run.residual if run.residual != NULL else run.out, layer.out.layout,
+        run.out, layer.out.layout, &chosen.algo, workspace, chosen.workspaceSize, layer.blas.section.stream.handle,
+    )
+
+
+cdef inline Status linear_step(const Work* work, void* run) noexcept nogil:
+    cdef LinearState* layer = <LinearState*>work.resource
+    cdef Section* section = &layer.blas.section
+    cdef const cublasLtMatmulHeuristicResult_t* chosen = algorithm_for(layer, <LinearRun*>run)
+    cdef char* workspace = layer.workspace
+    if chosen == NULL or not is_open(&section.resource):
+        return refused(MISALIGNED if chosen == NULL else CLOSED)
+    if chosen.workspaceSize == 0:
+        return multiply(layer, <LinearRun*>run, chosen, NULL)
+    # One product may be several kernels, and another thread's must not come between those that share a workspace.
+    cdef Status status = lock_acquire(&section.lock)
+    if status < 0:
+        return status
+    if work.capture:  # the graph may be launched beside a direct run
+        status = need_scratch(section, work.capture, GRAPH_WORKSPACE_BYTES)
+        workspace = section.scratch.ptr
+    status = status or multiply(layer, <LinearRun*>run, chosen, workspace)
+    lock_release(&section.lock)
+    return status
+
+
+cdef Status linear_run(LinearState* layer, const LinearRun* run) noexcept nogil:
+    if run.x == NULL or run.out == NULL:
+        return refused(NULL_POINTER)
+    return run_alone(&layer.resource, layer.blas.section.stream, linear_step, <void*>run)
+
+
+cdef tuple shape_in(const Side* side):
+    return tuple([side.shape[axis] for axis in range(side.ndim)])
+
+
+cdef int refuse_side(const Span* span, const Side* side, str name) except -1:
+    if span.dtype != side.dtype:
+        raise TypeError(f"{name} must be {dtype_name(side.dtype)}, not {dtype_name(span.dtype)}")
+    raise ValueError(f"{name} has shape {shape_of(span)}, but the layer is prepared for {shape_in(side)}")
+
+
+cdef inline int take_side(Operands* operands, object array, Span* span, const Side* side, int wanted, name) except -1:
+    cdef int axis
+    take_operand(operands, array, span, wanted, <str>name)
+    require_device(span, operands.stream.context.device, <str>name)
+    if span.dtype != side.dtype or span.ndim != side.ndim:
+        refuse_side(span, side, name)
+    for axis in range(side.ndim):
+        if span.shape[axis] != side.shape[axis]:
+            refuse_side(span, side, name)
+    return 0
+
+
+cdef int take_linear(Operands* operands, void* details, void** arguments) except -1:
+    """`arguments` are the layer, x, out and the residual."""
+    cdef LinearState* layer = &(<Linear>arguments[0]).state
+    cdef LinearRun* run = <LinearRun*>details
+    cdef Span x, out, residual
+    take_side(operands, <object>arguments[1], &x, &layer.x, READABLE, "x")
+    take_side(operands, <object>arguments[2], &out, &layer.out, WRITABLE, "out")
+    run.x, run.out, run.residual = x.ptr, out.ptr, NULL
+    if overlap(out.ptr, out.nbytes, x.ptr, x.nbytes):
+        raise ValueError("out overlaps x")
+    if overlap(out.ptr, out.nbytes, layer.weight, layer.weight_extent):
+        raise ValueError("out overlaps the weight")
+    if <object>arguments[3] is not None:
+        take_side(operands, <object>arguments[3], &residual, &layer.out, READABLE, "residual")
+        run.residual = residual.ptr
+        if residual.ptr != out.ptr and overlap(out.ptr, out.nbytes, residual.ptr, residual.nbytes):
+            raise ValueError("residual overlaps a part of out: it may be out itself, or apart from it")
+    if algorithm_for(layer, run) == NULL:
+        check(refused(MISALIGNED))
+    return add_holdings(operands, (<Linear>arguments[0]).owned())
+
+
+@cython.final
+cdef class Linear(Handle):
+    """A linear layer that its `blas` prepared for one shape. A run is one call, and allocates nothing."""
+
+    def __init__(self):
+        raise TypeError("prepare a Linear with Blas.linear")
+
+    def run(self, x, out, residual=None):
+        """Enqueue out = activation(x @ weight.T + bias + residual), and return `out`, which may be the residual."""
+        cdef Argument[4] arguments = [<void*>self, <void*>x, <void*>out, <void*>residual]
+        cdef LinearRun run
+        if self.state.blas == NULL:
+            check(refused(CLOSED))
+        enqueue(&self.state.resource, self.state.blas.section.stream, take_linear, linear_step, &run, arguments)
+        return out
+
+    @property
+    def x_shape(self):
+        """The shape of its input."""
+        return shape_in(&self.state.x)
+
+    @property
+    def out_shape(self):
+        """The shape of its output, and of a residual."""
+        return shape_in(&self.state.out)
+
+    @property
+    def x_dtype(self):
+        """The dtype of its input."""
+        self.require_open()
+        return numpy_dtype(self.state.x.dtype)
+
+    @property
+    def out_dtype(self):
+        """The dtype of its output, and of a residual."""
+        self.require_open()
+        return numpy_dtype(self.state.out.dtype)
+
+    @property
+    def workspace_bytes(self):
+        """How much it uses of the workspace that the layers of its Blas share."""
+        return self.state.workspace_bytes

@@ -1,0 +1,3 @@
+from collections.abc import Iterable
+
+def copy_many_async(pairs: Iterable[tuple[object, object]], stream: object) -> None: ...

@@ -1,0 +1,40 @@
+from libc.stdint cimport int64_t
+
+from accelrt._core.dtypes cimport MAX_DIMS
+from accelrt._core.span cimport Span
+from accelrt._core.status cimport Status
+from accelrt.cuda._context cimport ContextState
+from accelrt.cuda._stream_steps cimport StreamState
+from accelrt.raw cimport CUstream
+
+cdef struct Copy:
+    char* target
+    char* source
+    int64_t nbytes
+    int target_device
+    int source_device
+
+cdef struct Fill:
+    char* target
+    int64_t nbytes
+    int itemsize
+    unsigned int pattern[4]
+
+cdef struct Axis:
+    int64_t count
+    int64_t target_stride
+    int64_t source_stride
+
+# How a copy or a fill of one run of bytes is repeated over a view. NULL, or no axes, means once.
+cdef struct Walk:
+    int ndim
+    Axis axes[<int>MAX_DIMS]
+
+
+cdef int64_t plan_walk(Walk* walk, const Span* target, const Span* source) noexcept
+cdef Status enqueue_copy(CUstream stream, const Copy* copy, const Walk* walk) noexcept nogil
+cdef Status enqueue_fill(CUstream stream, const Fill* fill, const Walk* walk) noexcept nogil
+cdef Status copy_on(StreamState* stream, const Copy* copy, const Walk* walk) noexcept nogil
+cdef Status fill_on(StreamState* stream, const Fill* fill, const Walk* walk) noexcept nogil
+cdef Status copy_blocking(ContextState* context, const Copy* copy, const Walk* walk) noexcept nogil
+cdef Status fill_blocking(ContextState* context, const Fill* fill, const Walk* walk) noexcept nogil
