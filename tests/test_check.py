@@ -72,6 +72,7 @@ def test_a_product_with_too_little_precision_is_found(tmp_path: Path) -> None:
         class AlwaysTF32:
             def __init__(self, stream, real=cublas.Blas):
                 self.gemm = lambda *arrays, math, **rest: real(stream).gemm(*arrays, math=cublas.Math.TF32, **rest)
+                self.linear = real(stream).linear
         cublas.Blas = AlwaysTF32
     """
     ((name, detail),) = failures_with(fault, tmp_path).items()

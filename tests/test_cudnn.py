@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import ml_dtypes
 import numpy as np
 import pytest
-from support import filled
+from support import filled, run_python
 
 import accelrt
 from accelrt import cuda, cudnn
@@ -215,3 +215,20 @@ def test_a_fused_convolution_takes_any_address(shifted, dtype, stream):
     conv = cudnn.Dnn(stream).conv2d(x.shape, ones("weight", 8, 8, 3, 3), ones("bias", 8), activation="relu")
     out = conv.run(x, ones("out", *conv.out_shape), ones("residual", *conv.out_shape))
     np.testing.assert_allclose(out.numpy().astype("float32"), 8 * 9 + 2, rtol=1e-2)
+
+
+@pytest.mark.simulator
+def test_a_release_without_the_deprecated_calls_still_runs_an_rnn():
+    code = """
+        from accelrt._core import _tables, dl
+        for slot, (library, _, optional) in enumerate(_tables.SYMBOLS):
+            if library == "cudnn" and optional:
+                dl.fill_slot(slot, 0)
+        dnn, one = cudnn.Dnn(cuda.Stream()), np.ones((1, 1, 1, 1), "float32")
+        for prepare in (lambda: dnn.conv2d(one.shape, one), lambda: dnn.pool2d("max", one.shape, 1)):
+            with pytest.raises(accelrt.Unsupported, match="has no cudnn"):
+                prepare()
+        gru = dnn.rnn("gru", (1, 1, 1), [np.zeros((3, 1), "float32")] * 2)
+        print(gru.run(cuda.to_device(one[0]), cuda.empty(gru.out_shape)).numpy(), simulator.violations)
+    """
+    assert run_python(code).stdout == "[[[0.]]] []\n"

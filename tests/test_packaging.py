@@ -69,7 +69,11 @@ def python(wheel, tmp_path_factory):
 
 def test_the_wheel_is_whole_small_and_self_contained(wheel):
     names = set(zipfile.ZipFile(wheel).namelist())
-    stubs = {str(path.relative_to(ROOT)) for pattern in ("*.pyi", "*.py") for path in (ROOT / "accelrt").rglob(pattern)}
+    stubs = {
+        str(path.relative_to(ROOT))
+        for pattern in ("*.pyi", "*.py", "device/*.h")
+        for path in (ROOT / "accelrt").rglob(pattern)
+    }
     assert names >= {*stubs, *(f"accelrt/{name}" for name in ("py.typed", "include/accelrt.h", "include/abi/nrt.h"))}
     assert {name for name in names if name.endswith((".pxd", ".pyx", ".c"))} == {"accelrt/raw.pxd", "accelrt/capi.pxd"}
     assert any(name.endswith("licenses/LICENSE") for name in names) and wheel.stat().st_size < 3_000_000

@@ -6,7 +6,7 @@ import site
 from pathlib import Path
 
 import pytest
-from support import ROOT, compile_c, run
+from support import ROOT, compile_c, run, symbols
 
 from accelrt._core._tables import ENUMS
 from accelrt._core.libraries import LIBRARIES
@@ -123,6 +123,15 @@ def test_nvidia_libraries_export_every_symbol(name):
     library = wheel_library(name)
     of_cuda_12 = library.parent.parent.name == name
     assert set(missing_symbols(name, library)) <= (CUFILE_STATISTICS if of_cuda_12 else set())
+
+
+@pytest.mark.vendor
+@pytest.mark.simulator
+def test_what_cudnn_deprecates_is_optional():
+    include_flags("cudnn")
+    source = "".join(path.read_text() for path in in_wheels("include/cudnn*.h"))
+    deprecated = set(re.findall(r"CUDNN_DEPRECATED\s+\w+\s+CUDNNWINAPI\s+(\w+)", source))
+    assert "cudnnConvolutionForward" in deprecated and not deprecated & set(symbols("cudnn", required_only=True))
 
 
 @pytest.mark.vendor

@@ -51,7 +51,7 @@ def test_any_view_is_read_filled_and_written(case, dtype, pinned):
 
 @given(views(), st.data())
 def test_a_reshape_works_wherever_numpys_needs_no_copy(case, data):
-    (shape, view), host = case, counting(case[0])
+    view, host = case[1], counting(case[0])
     part, model, wanted = view(cuda.to_device(host)), view(host), []
     while model.size and (left := model.size // int(np.prod(wanted))) > 1:
         wanted.append(data.draw(st.sampled_from([n for n in range(2, left + 1) if left % n == 0])))

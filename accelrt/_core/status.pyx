@@ -40,7 +40,7 @@ cdef dict REFUSALS = {
         "the event was last recorded in a graph's capture, and marks nothing outside it: "
         "record it again, before or after graph.launch",
     ),
-    BAD_REQUEST: (ValueError, "a struct_size is not its struct's size, or a flag or an item size is not one of those allowed"),
+    BAD_REQUEST: (ValueError, "a struct_size is not its struct's size, or a flag or an item size is not allowed"),
     ACROSS_CAPTURES: (errors.Busy, "the work depends on a stream that is capturing a graph, and cannot join it"),
 }
 
@@ -85,7 +85,7 @@ cdef object unsupported(int slot):
     from accelrt._core._tables import SYMBOLS
 
     library, function, _ = SYMBOLS[slot]
-    return errors.Unsupported(f"the {library} library in use has no {function}; a newer release is needed")
+    return errors.Unsupported(f"the {library} library in use has no {function}; another release is needed")
 
 
 cdef object refusal(int reason):

@@ -19,6 +19,7 @@ _BLOCK = 256
 # The largest error, as a part of the largest value. float32's is too small for a product that used TF32.
 _TOLERANCES = {"float64": 1e-12, "float32": 1e-5, "TF32": 5e-3, "float16": 5e-3, "bfloat16": 3e-2}
 _CONVOLUTION_TOLERANCE = 1e-4  # cuDNN may choose a Winograd or an FFT algorithm
+_GELU_TOLERANCE = 1e-3  # a device's tanh may be a fast approximation
 
 _random = np.random.default_rng(0)
 
@@ -151,6 +152,29 @@ def _product(device: int, dtype: str, math: cublas.Math) -> str:
     return _close(_widened(out.view(c.dtype).numpy()), expected, tolerance)
 
 
+def _views(device: int) -> str:
+    stream, values = cuda.Stream(device), _whole_numbers()[: 6 * 40 * 33].reshape(6, 40, 33)
+    x = cuda.empty(values.shape, values.dtype, device, stream=stream)
+    cuda.copy_many_async([(x[row], values[5 - row]) for row in range(6)], stream)
+    expected = values[::-1].copy()
+    cuda.copy_async(x[:, :8, 1:9], x[:, 8:16, 20:28].transpose(0, 2, 1), stream)
+    x[1:, 30:, ::2].fill_async(7, stream)
+    expected[:, :8, 1:9], expected[1:, 30:, ::2] = expected[:, 8:16, 20:28].transpose(0, 2, 1), 7
+    return _equal("of the views", x.T.numpy(), expected.T)
+
+
+def _linear(device: int) -> str:
+    x, weight, bias, residual = (
+        _random.standard_normal(shape, "float32") / 4 for shape in ((5, 96), (80, 96), 80, (5, 80))
+    )
+    layer = cublas.Blas(cuda.Stream(device)).linear(x.shape, weight, bias, "gelu")
+    out = cuda.to_device(residual, device)
+    layer.run(cuda.to_device(x, device), out, out)
+    summed = _widened(x) @ _widened(weight).T + bias + residual
+    expected = summed / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (summed + 0.044715 * summed**3)))
+    return _close(out.numpy(), expected, _GELU_TOLERANCE)
+
+
 def _axpy(device: int, code: str | bytes, replays: int | None = None) -> str:
     """Launch the kernel once, or replay a graph of it."""
     kernel, stream = cuda.Kernel(code, _check_kernel.NAME, _check_kernel.SIGNATURE, device), cuda.Stream(device)
@@ -200,10 +224,12 @@ def checks(device: int, folder: Path) -> dict[str, Callable[[], str]]:
         "pinned copies": partial(_pinned_copies, device),
         "fills": partial(_fills, device),
         "two streams in order": partial(_two_streams, device),
+        "views, the pool and a batch": partial(_views, device),
         "kernel from PTX": partial(_axpy, device, _check_kernel.PTX),
         "kernel from NVRTC": partial(_compiled_kernel, device),
         "graph": partial(_axpy, device, _check_kernel.PTX, replays=3),
         **products,
+        "linear layer": partial(_linear, device),
         "convolution": partial(_convolution, device),
         **files,  # last, since cuFile is the likeliest to hang and use up the time
     }

@@ -1,14 +1,13 @@
 """The layouts of an array's views: slices, transposes, reshapes and other dtypes. None moves a byte."""
 
-from cpython.number cimport PyIndex_Check, PyNumber_AsSsize_t, PyNumber_Index
+from cpython.number cimport PyIndex_Check, PyNumber_AsSsize_t
 from cpython.object cimport PyObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
 from cpython.slice cimport PySlice_AdjustIndices, PySlice_Unpack
-from libc.stdint cimport int64_t, uintptr_t
+from libc.stdint cimport int64_t, uint64_t, uintptr_t
 
-from accelrt._core.arguments cimport as_shape
+from accelrt._core.arguments cimport as_count, multiply_overflows
 from accelrt._core.dtypes cimport MAX_DIMS, dtype_facts, dtype_name
-from accelrt._core.layout cimport byte_size
 from accelrt._core.span cimport shape_of
 from accelrt._core.strides cimport find_strides, set_strides
 
@@ -88,44 +87,60 @@ cdef int index_view(const Span* whole, Span* part, object index) except -1:
     return 0
 
 
-cdef tuple unpacked(tuple given):
+cdef inline tuple unpacked(tuple given):
     """Both f(1, 2) and f((1, 2))."""
-    return tuple(given[0]) if len(given) == 1 and hasattr(given[0], "__iter__") else given
+    if len(given) != 1 or type(given[0]) is int:
+        return given
+    return tuple(given[0]) if type(given[0]) is tuple or hasattr(given[0], "__iter__") else given
 
 
 cdef int transposed_view(const Span* whole, Span* part, tuple axes) except -1:
-    cdef int axis
-    cdef list order
+    cdef uint64_t named = 0
+    cdef Py_ssize_t axis
     begin(whole, part)
     if not axes:
         for axis in range(whole.ndim - 1, -1, -1):
             add_axis(part, whole.shape[axis], whole.strides[axis])
         return 0
-    order = [number + whole.ndim if number < 0 else number for number in map(PyNumber_Index, unpacked(axes))]
-    if sorted(order) != list(range(whole.ndim)):
-        raise ValueError(f"axes {unpacked(axes)} do not name each axis of shape {shape_of(whole)} once")
-    for axis in order:
+    axes = unpacked(axes)
+    for given in axes:
+        axis = PyNumber_AsSsize_t(given, ValueError)
+        axis += whole.ndim if axis < 0 else 0
+        if not 0 <= axis < whole.ndim or named >> axis & 1:
+            break
+        named |= <uint64_t>1 << axis
         add_axis(part, whole.shape[axis], whole.strides[axis])
+    if not len(axes) == part.ndim == whole.ndim:
+        raise ValueError(f"axes {axes} do not name each axis of shape {shape_of(whole)} once")
     return 0
 
 
 cdef int reshaped_view(const Span* whole, Span* part, tuple shape) except -1:
-    cdef list wanted = list(unpacked(shape))
-    if wanted.count(-1) == 1:
-        known = byte_size(as_shape([extent for extent in wanted if extent != -1], "shape"), whole.dtype)
-        if known and whole.nbytes % known == 0:
-            wanted[wanted.index(-1)] = whole.nbytes // known
-    if -1 in wanted or byte_size(as_shape(wanted, "shape"), whole.dtype) != whole.nbytes:
-        size = whole.nbytes // dtype_facts[<int>whole.dtype].itemsize
-        raise ValueError(f"shape {tuple(wanted)} does not fit the {size} elements of {shape_of(whole)}")
+    cdef int64_t itemsize = dtype_facts[<int>whole.dtype].itemsize, known = itemsize, extent
+    cdef int unknown = -1  # the axis whose extent is given as -1
+    cdef bint is_empty = False
+    shape = unpacked(shape)
+    if len(shape) > MAX_DIMS:
+        raise ValueError(f"shape has {len(shape)} dimensions; the limit is {MAX_DIMS}")
     begin(whole, part)
-    for extent in as_shape(wanted, "shape"):
+    for given in shape:
+        if unknown < 0 and PyIndex_Check(given) and PyNumber_AsSsize_t(given, OverflowError) == -1:
+            unknown, extent = part.ndim, 1
+        else:
+            extent = as_count(given, "shape")
+        if multiply_overflows(known, max(extent, 1), &known):
+            raise OverflowError(f"the size of shape {shape} does not fit in 64 bits")
+        is_empty |= extent == 0
         add_axis(part, extent, 0)
+    if unknown >= 0 and not is_empty and whole.nbytes % known == 0:
+        part.shape[unknown] = whole.nbytes // known
+    elif unknown >= 0 or whole.nbytes != (0 if is_empty else known):
+        raise ValueError(f"shape {shape} does not fit the {whole.nbytes // itemsize} elements of {shape_of(whole)}")
     if whole.contiguous:
         set_strides(part)
     elif not find_strides(whole, part):
         raise ValueError(
-            f"a strided view of shape {shape_of(whole)} cannot have shape {tuple(wanted)} without a copy: "
+            f"a strided view of shape {shape_of(whole)} cannot have shape {shape} without a copy: "
             "make one with cuda.to_device"
         )
     return 0

@@ -8,10 +8,9 @@ from accelrt._core.arguments cimport as_count
 from accelrt._core.dtypes cimport dtype_name
 from accelrt._core.span cimport READABLE, Span, shape_of
 from accelrt._core.status cimport Status, check, vendor_code
-from accelrt.cuda._array cimport describe, new_array
+from accelrt.cuda._array cimport new_array
 from accelrt.cuda._copy cimport on_device
 from accelrt.cuda._dispose cimport Release
-from accelrt.cuda._memory cimport Memory
 from accelrt.cuda._work cimport Argument, Operands
 from accelrt.cudnn._operation cimport Create, Run, Shape, as_fixed_shape, refuse_overlap, tuple_of
 from accelrt.raw cimport (
