@@ -267,7 +267,7 @@ def test_threads_share_a_stream_and_its_arrays(blas):
 def test_objects_that_were_never_initialised_do_not_crash():
     code = """
         import contextlib
-        modules = accelrt, cuda, cufile, cublas, cudnn, neuron
+        modules = accelrt, cuda, cufile, cublas, cublaslt, cudnn, neuron
         public = [getattr(module, name) for module in modules for name in module.__all__]
         classes = [value for value in public if hasattr(value, "close")]
         x = cuda.empty((1, 1))
@@ -279,7 +279,7 @@ def test_objects_that_were_never_initialised_do_not_crash():
                         getattr(blank, name)(*arguments)
         print(len(classes))
     """
-    assert run_python(code).stdout == "18\n"
+    assert run_python(code).stdout == "20\n"
 
 
 SLOW_COMPILER = """

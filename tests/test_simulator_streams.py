@@ -150,6 +150,7 @@ def failed_launch(driver):
 
 def test_a_failed_launch_has_its_reason_once(driver, simulator, monkeypatch):
     monkeypatch.setattr(simulator._kernels, "functions", {})
+    monkeypatch.setattr(simulator._kernels, "sources", {})
     ok(driver.cuStreamSynchronize(failed_launch(driver)))
     assert take_reason("nrt", LAUNCH_FAILED) == take_reason("cuda", ILLEGAL_ADDRESS) == ""
     assert driver.on_new_thread(lambda: take_reason("cuda", LAUNCH_FAILED)) == ""
@@ -163,6 +164,7 @@ def test_a_failed_launch_has_its_reason_once(driver, simulator, monkeypatch):
 
 def test_no_failure_gets_the_reason_of_an_earlier_one(driver, simulator, monkeypatch):
     monkeypatch.setattr(simulator._kernels, "functions", {})
+    monkeypatch.setattr(simulator._kernels, "sources", {})
     stream = failed_launch(driver)
     simulator.fail("cuStreamSynchronize", LAUNCH_FAILED)
     assert driver.cuStreamSynchronize(stream) == LAUNCH_FAILED

@@ -75,8 +75,8 @@ def test_real_nvrtc_finds_the_toolkits_headers(by_path):
     code = """
         for header in ("cuda_fp16.h", "cuda_bf16.h", "cuda_fp8.h", "cuda/std/cstdint", "cub/warp/warp_reduce.cuh"):
             assert b".entry" in nvrtc.compile(f"#include <{header}>\\n__global__ void k() {{}}", 90).ptx
-        nvrtc.compile("__half x();", options=["--pre-include=cuda_fp16.h"])
-        nvrtc.compile("#include <cuda_fp16.h>\\nMine x();", headers={"cuda_fp16.h": "struct Mine;"})
+        nvrtc.compile("__device__ __half x;", options=["--pre-include=cuda_fp16.h"])
+        nvrtc.compile("#include <cuda_fp16.h>\\n__device__ Mine* x;", headers={"cuda_fp16.h": "struct Mine;"})
         with pytest.raises(nvrtc.CompileError, match="(?s)absent.h.*include_dirs"):
             nvrtc.compile("#include <absent.h>")
     """
