@@ -104,12 +104,12 @@ cdef file_t file_from(object file) except NULL:
 
 
 cdef int64_t file_read(file_t file, void* ptr, int64_t size, int64_t offset, int device) noexcept nogil:
-    cdef Transfer transfer = Transfer(<char*>ptr, size, offset, device, False, False, 0)
+    cdef Transfer transfer = Transfer(<char*>ptr, size, offset, device, False, False, 0, NULL)
     return file_transfer(<FileState*>file, &transfer, NULL)
 
 
 cdef int64_t file_write(file_t file, const void* ptr, int64_t size, int64_t offset, int device) noexcept nogil:
-    cdef Transfer transfer = Transfer(<char*>ptr, size, offset, device, True, False, 0)
+    cdef Transfer transfer = Transfer(<char*>ptr, size, offset, device, True, False, 0, NULL)
     return file_transfer(<FileState*>file, &transfer, NULL)
 
 
@@ -127,7 +127,7 @@ cdef int64_t add_requests(Submission* submission, request_t* requests, int64_t c
         if request.struct_size != sizeof(request_t):  # the only size that there has been
             return refused(BAD_REQUEST)
         transfer = Transfer(
-            <char*>request.ptr, request.size, request.offset, request.device, submission.job.write, direct, 0
+            <char*>request.ptr, request.size, request.offset, request.device, submission.job.write, direct, 0, NULL
         )
         status = add_request(submission, <FileState*>request.file, request.path, &transfer)
         if status < 0:

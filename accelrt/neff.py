@@ -12,13 +12,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import IO, Any
 
-from accelrt._core.tensor_info import TensorInfo, reconcile
+from accelrt._core.tensor_info import TensorInfo, find_aliases, reconcile
 from accelrt.errors import FormatError
 
 __all__ = ["FormatError", "Neff", "TensorInfo", "inspect"]
 
 _HEADER_BYTES = 1024
 _SIZES = struct.Struct("<8xQQ")  # of the header and of the payload
+_LOGICAL_CORE_SIZE = struct.Struct("<552xI")
 _WANTED = re.compile(r"(?:\./)?(kelf-\d+\.json|sg\d+/(?:def|tensor_map)\.json)")
 _PAX_SIZE = re.compile(rb" size=(\d{1,20})\n")
 _DTYPE_NAMES = {
@@ -37,11 +38,20 @@ _UNPACKED_RATIO = 20
 
 @dataclass(frozen=True)
 class Neff:
-    """A model's `inputs` and `outputs` by name, and the `target` that it was compiled for, such as "cayman"."""
+    """A model's `inputs` and `outputs` by name, and the `target` that it was compiled for, such as "cayman".
+
+    `logical_core_size` is how many physical cores it takes as one, or None if the file does not say.
+    """
 
     inputs: dict[str, TensorInfo]
     outputs: dict[str, TensorInfo]
     target: str | None
+    logical_core_size: int | None = None
+
+    @property
+    def aliases(self) -> dict[str, str]:
+        """For each input that the model changes in place, the output that is the same tensor."""
+        return find_aliases(self.inputs, self.outputs)
 
 
 class _Capped:
@@ -76,7 +86,7 @@ def _walk(payload: _Capped) -> Iterator[tarfile.TarInfo]:
     The wanted names are short, so of those records only a size matters.
     """
     pax_size = None
-    for _ in range(_HEADER_LIMIT):
+    for _ in range(_HEADER_LIMIT + 1):  # the last turn finds the end
         block = payload.read(tarfile.BLOCKSIZE)
         if not any(block):
             return
@@ -132,7 +142,7 @@ def _describe(name: str, variable: dict[str, Any], layout: dict[str, Any]) -> Te
     return reconcile(name, shape, _DTYPE_NAMES.get(dtype, dtype), size)
 
 
-def _summarise(members: dict[str, Any]) -> Neff:
+def _summarise(header: bytes, members: dict[str, Any]) -> Neff:
     graphs = sorted(name.removesuffix("/def.json") for name in members if name.endswith("/def.json"))
     if not graphs:
         raise FormatError("its archive has no sgNN/def.json, so it describes no model")
@@ -148,7 +158,8 @@ def _summarise(members: dict[str, Any]) -> Neff:
         target = next((members[name].get("target") for name in sorted(members) if name.startswith("kelf")), None)
     except (AttributeError, LookupError, TypeError) as error:
         raise FormatError(f"its descriptions do not have a NEFF's structure ({error!r})") from None
-    return Neff(tensors["input"], tensors["output"], None if target is None else str(target))
+    (core_size,) = _LOGICAL_CORE_SIZE.unpack_from(header)
+    return Neff(tensors["input"], tensors["output"], None if target is None else str(target), core_size or None)
 
 
 def inspect(source: str | os.PathLike[str] | bytes, *, max_bytes: int | None = None) -> Neff:
@@ -164,8 +175,8 @@ def inspect(source: str | os.PathLike[str] | bytes, *, max_bytes: int | None = N
         file.seek(0)
         limit = _UNPACKED_ALLOWANCE + _UNPACKED_RATIO * size if max_bytes is None else max_bytes
         try:
-            _check_header(file.read(_HEADER_BYTES), size)
-            return _summarise(_read_members(file, limit))
+            _check_header(header := file.read(_HEADER_BYTES), size)
+            return _summarise(header, _read_members(file, limit))
         except FormatError as error:
             raise FormatError(f"cannot read {name!s}: {error}") from None
         except (EOFError, RecursionError, ValueError, gzip.BadGzipFile, tarfile.TarError, zlib.error) as error:

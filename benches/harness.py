@@ -15,7 +15,7 @@ class Comparison:
     verdicts: list[str] = field(default_factory=list)
     speedups: dict[str, float] = field(default_factory=dict)
 
-    def _judge(self, text: str, met: bool) -> None:
+    def judge(self, text: str, met: bool) -> None:
         self.verdicts.append(f"{'met   ' if met else 'MISSED'} {text}")
 
     def best(self, names: Iterable[str]) -> str:
@@ -26,20 +26,20 @@ class Comparison:
         if aim is None:
             self.verdicts.append(f"       {ours} is {ratio:.2f}x the speed of {peer}")
         else:
-            self._judge(f"{ours} is {ratio:.2f}x the speed of {peer} (aim: {aim:g}x)", ratio >= aim)
+            self.judge(f"{ours} is {ratio:.2f}x the speed of {peer} (aim: {aim:g}x)", ratio >= aim)
 
     def within(self, ours, peer, aim):
         ratio = self.seconds[ours] / self.seconds[peer]
-        self._judge(f"{ours} takes {ratio:.2f}x the time of {peer} (aim: {aim:g}x at most)", ratio <= aim)
+        self.judge(f"{ours} takes {ratio:.2f}x the time of {peer} (aim: {aim:g}x at most)", ratio <= aim)
 
     def agrees(self, ours: str, peer: str, factor: float) -> None:
         ratio = self.seconds[ours] / self.seconds[peer]
         text = f"{ours} gives {ratio:.2f}x the time of {peer} (aim: within {factor:g}x, either way)"
-        self._judge(text, 1 / factor <= ratio <= factor)
+        self.judge(text, 1 / factor <= ratio <= factor)
 
     def within_nanoseconds(self, ours, peer, aim):
         extra = (self.seconds[ours] - self.seconds[peer]) * 1e9
-        self._judge(f"{ours} takes {extra:.2f} ns more than {peer} (aim: {aim:g} at most)", extra <= aim)
+        self.judge(f"{ours} takes {extra:.2f} ns more than {peer} (aim: {aim:g} at most)", extra <= aim)
 
     def lines(self):
         yield self.title

@@ -17,7 +17,7 @@ def check(*arguments: object, status: int, env: dict[str, object] | None = None)
 
 def failures_with(fault: str, folder: Path, *arguments: object) -> dict[str, str]:
     """Run the checks on the simulator, in processes that first run `fault`. All that do not fail must be run."""
-    start = "import os, sys, time\nif 'accelrt.cli._check_child' in sys.orig_argv:\n"
+    start = "import os, sys, time\nif '_cuda_checks' in sys.orig_argv[-1]:\n"
     prelude = "from accelrt import testing\nsimulator = testing.start()\n"
     (folder / "sitecustomize.py").write_text(start + textwrap.indent(prelude + textwrap.dedent(fault), "    "))
     env: dict[str, object] = {"PYTHONPATH": f"{folder}:{ROOT}"}

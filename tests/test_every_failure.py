@@ -10,6 +10,7 @@ import asyncio_server
 import kernel_graph
 import kv_cache
 import nearest_words
+import neuron_decode
 import neuron_double_buffer
 import numpy as np
 import overlap_reads
@@ -92,6 +93,12 @@ def inference(folder, simulator, monkeypatch):
     return lambda: neuron_double_buffer.run(neff)
 
 
+def decoding(folder, simulator, monkeypatch):
+    monkeypatch.setattr(neuron_decode, "STEPS", 2)
+    neff, _ = neuron_decode.simulated_model(simulator, folder / "model.safetensors")
+    return lambda: asyncio.run(neuron_decode.decode(neff, folder / "model.safetensors"))
+
+
 def workers(folder, simulator, monkeypatch):
     save_file({name: np.ones(4) for name in "abc"}, folder / "model.safetensors")
     return lambda: torchrun_workers.main(str(folder))
@@ -145,7 +152,8 @@ def judge_routes(folder):
 
 
 @pytest.mark.parametrize(
-    "workflow", [demo, demo_by_posix, overlap, cache, server, kernels, inference, workers, network, recurrent, serving]
+    "workflow",
+    [demo, demo_by_posix, overlap, cache, server, kernels, inference, decoding, workers, network, recurrent, serving],
 )
 def test_each_call_fails_in_turn(workflow, tmp_path, simulator, monkeypatch, open_descriptors):
     run = workflow(tmp_path, simulator, monkeypatch)

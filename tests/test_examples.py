@@ -20,7 +20,7 @@ def example(name, *arguments, **options):
     return run([sys.executable, ROOT / "examples" / f"{name}.py", *arguments], timeout=600, **options)
 
 
-@pytest.mark.parametrize("name", ["overlap_reads", "asyncio_server", "neuron_double_buffer"])
+@pytest.mark.parametrize("name", ["overlap_reads", "asyncio_server", "neuron_double_buffer", "neuron_decode"])
 def test_those_that_check_themselves(name):
     first, last = example(name).stdout.splitlines()
     assert re.search("Running on|SIMULATOR", first) and re.search("match NumPy|intact", last)

@@ -84,7 +84,19 @@ def test_a_pax_size_wins_for_its_member_alone():
     assert neff.inspect(with_header(archive)).inputs == {}
 
 
+def test_aliases_and_the_logical_core_size():
+    state, other = ((4,), "int8"), ((5,), "int8")
+    inputs = {f"{name}.must_alias_input": state for name in ("kept", "alone", "resized")}
+    found = neff.inspect(testing.make_neff(inputs, {"kept": state, "resized": other}, logical_core_size=2))
+    assert (found.aliases, found.logical_core_size) == ({"kept.must_alias_input": "kept"}, 2)
+    assert neff.inspect(testing.make_neff({}, {})).logical_core_size is None
+
+
 def test_endless_headers_are_refused():
+    description = tarfile.TarInfo("sg00/def.json")
+    description.size = 11
+    most = tarfile.TarInfo("empty").tobuf() * 39_999 + description.tobuf() + b'{"var": {}}'.ljust(2048, b"\0")
+    assert neff.inspect(with_header(gzip.compress(most, 1))).inputs == {}
     with pytest.raises(FormatError, match="limit of 40000 headers"):
         neff.inspect(with_header(gzip.compress(tarfile.TarInfo("empty").tobuf() * 40_001, 1)))
 

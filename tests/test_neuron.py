@@ -13,6 +13,7 @@ import accelrt
 from accelrt import neuron, testing
 from accelrt._core._tables import ENUMS
 from accelrt.neuron import Generation
+from accelrt.testing._neff import pack
 
 pytestmark = pytest.mark.neuron
 X = np.arange(6, dtype="float32").reshape(2, 3)
@@ -138,20 +139,95 @@ def test_dtypes_on_both_sides_of_the_renumbering(simulator, version, dtype):  # 
     assert (model.run({"x": x, "y": x})["sum"] == x + x).all()
 
 
-def test_a_dtype_that_does_not_add_up_is_raw_bytes(simulator):
-    x = X.astype(ml_dtypes.float8_e4m3)
-    assert neuron.Model(add_neff("float8_e4m3")).run({"x": x, "y": x})["sum"].dtype == x.dtype
-    model = neuron.Model(add_neff("float64"))  # the runtime has no number for it
-    assert (model.inputs["x"].dtype, model.inputs["x"].shape) == (np.uint8, (48,)) and "raw bytes" in model.inputs[
-        "x"
-    ].note
-    wide = X.astype("float64")
-    assert (model.run({"x": wide, "y": wide.tobytes()})["sum"].view("float64") == 2 * wide.ravel()).all()
+@pytest.mark.parametrize(
+    ("version", "dtype", "reported"),
+    [((2, 30), "float8_e4m3", "float8_e4m3"), ((2, 29), "float8_e5m2", "int8"), ((2, 30), "float64", "uint8")],
+)
+def test_the_neff_says_what_the_runtime_does_not(simulator, version, dtype, reported):
+    simulator.pose_as_neuron(version)
+    model, x = neuron.Model(add_neff(dtype)), X.astype(getattr(ml_dtypes, dtype, dtype))
+    assert (model.inputs["x"].dtype, model.inputs["x"].shape, model.inputs["x"].note) == (x.dtype, (2, 3), None)
+    as_reported = x.view(getattr(ml_dtypes, reported, reported))
+    for y in (x, as_reported, neuron.Tensor.from_numpy(as_reported, model.core)):
+        found = model.run({"x": x, "y": y})["sum"]
+        assert found.dtype == x.dtype and (found == x + x).all()
 
 
-def test_loading(simulator, tmp_path):
+def test_a_dtype_that_nobody_knows_is_raw_bytes(simulator):
+    described = {"sg00/def.json": b'{"var": {"x": {"type": "input", "size": 48}}}'}
+    simulator.register_model(neff := pack(described), lambda inputs: {})
+    model = neuron.Model(neff)
+    assert (model.inputs["x"].dtype, model.inputs["x"].shape) == (np.uint8, (48,))
+    assert "raw bytes" in model.inputs["x"].note and model.run({"x": X.astype("float64")}) == {}
+
+
+def test_an_empty_tensor_never_reaches_the_runtime(simulator):
+    whole = neuron.Tensor((2, 3))
+    simulator.reset()
+    for empty in (neuron.Tensor((0, 3)), whole[1:1], neuron.Tensor.from_numpy(X[:0])[:]):
+        empty.fill(1.5), empty.write(X[:0]), empty.copy_from(whole, size=0)
+        assert empty.numpy().shape == (0, 3)
+        empty.close()
+    assert not [name for name in simulator.calls if "tensor" in name]
+    neff = testing.make_neff({"x": ((0,), "int8")}, {"y": ((2,), "int8"), "z": ((0, 2), "int8")})
+    simulator.register_model(neff, lambda inputs: {"y": 7, "z": 0})
+    assert [out.tolist() for out in neuron.Model(neff).run({"x": np.zeros(0, "int8")}).values()] == [[7, 7], []]
+
+
+def test_a_count_of_cores_that_is_no_whole_device(simulator, monkeypatch):
+    simulator.pose_as_neuron(cores=8)
+    neuron.init(cores=2)
+    neuron.init(cores=2)
+    assert neuron.visible_core_count() == 2 and simulator.calls["nrt_init"] == 2
+    neuron.shutdown()
+    monkeypatch.setenv("NEURON_RT_NUM_CORES", "2")
+    with pytest.raises(accelrt.NeuronError, match="NEURON_RT_NUM_CORES is 2.*1 or whole devices"):
+        neuron.init()
+
+
+@pytest.mark.parametrize(
+    ("family", "size", "options", "message"),
+    [
+        ("TRN1", "", {}, r"compiled for trn2 \(cayman\), but this machine is trn1"),
+        ("TRN2U", "", {"target": "sunda"}, "compiled for trn1.*is trn2"),
+        ("TRN2", "", {"logical_core_size": 1}, "size of 1, but the runtime's is 2"),
+        ("TRN2", "1", {"logical_core_size": 2}, "size of 2, but the runtime's is 1"),
+    ],
+)
+def test_a_neff_for_another_machine(simulator, monkeypatch, family, size, options, message):
+    monkeypatch.setenv("NEURON_LOGICAL_NC_CONFIG", size)
+    simulator.pose_as_neuron(family=family)
+    with pytest.raises(accelrt.NeuronError, match=message):
+        neuron.Model(testing.make_neff({}, {"y": ((1,), "int8")}, **options))
+    neuron.shutdown()
+
+
+def test_a_tensor_on_another_core(simulator, monkeypatch):
+    simulator.pose_as_neuron(cores=4)
+    model, far = neuron.Model(add_neff(), core=3), neuron.Tensor((2, 3), core=0)
+    for mistake in (
+        lambda: model.bind({"x": far}),
+        lambda: model.bind(outputs={"sum": far}),
+        lambda: model.run({"x": far, "y": X}),
+    ):
+        with pytest.raises(ValueError, match="on core 0, but the model is on core 3"):
+            mistake()
+    neuron.shutdown()
+    monkeypatch.setenv("NEURON_LOGICAL_NC_CONFIG", "1")  # and so cores 0 and 1 share their memory
+    model = neuron.Model(add_neff(), core=1)
+    assert (model.run({"x": neuron.Tensor.from_numpy(X, core=0), "y": X})["sum"] == 2 * X).all()
+    with pytest.raises(accelrt.NeuronError, match="on core 2, but the model is on core 1"):
+        model.run({"x": neuron.Tensor.from_numpy(X, core=2), "y": X})
+    neuron.shutdown()
+
+
+def test_loading(simulator, tmp_path, monkeypatch):
     (tmp_path / "model.neff").write_bytes(neff := add_neff())
     assert neuron.Model(tmp_path / "model.neff").core == 1 and neuron.Model(bytearray(neff), core=0).core == 0
+    with pytest.raises(accelrt.NeuronError, match="NEURON_RT_ROOT_COMM_ID"):
+        neuron.Model(neff, rank=1, world_size=2)
+    monkeypatch.setenv("NEURON_RT_ROOT_COMM_ID", "localhost:62182")
+    simulator.reset()
     assert (
         list(neuron.Model(neff, rank=1, world_size=2).outputs) == ["sum"]
         and simulator.calls["nrt_load_collectives"] == 1
@@ -240,10 +316,19 @@ def test_wrong_inputs_are_told_what_is_expected(model, simulator):  # fault 27
     assert "nrt_execute" not in simulator.calls
 
 
-def test_a_nan_carries_the_outputs(model):  # fault 26
+@pytest.mark.parametrize("way", ["init", "environment", "old runtime"])
+def test_a_nan_is_an_error_on_request_and_carries_the_outputs(simulator, monkeypatch, way):  # fault 26
     y = np.where(X == 0, np.nan, X)
+    assert np.isnan(neuron.Model(add_neff()).run({"x": X, "y": y})["sum"][0, 0])
+    with pytest.raises(accelrt.Error, match="already running"):
+        neuron.init(fail_on_nan=True)
+    neuron.shutdown()
+    monkeypatch.setenv("NEURON_FAIL_ON_NAN", "1" if way == "environment" else "0")
+    simulator.pose_as_neuron((2, 26) if way == "old runtime" else (2, 30))
+    neuron.init(fail_on_nan=way == "init")
     with pytest.raises(neuron.NumericalError) as caught:
-        model.run({"x": X, "y": y})
+        neuron.Model(add_neff()).run({"x": X, "y": y})
+    neuron.shutdown()
     assert caught.value.code == 1003
     np.testing.assert_array_equal(caught.value.outputs["sum"], X + y)
 

@@ -1,5 +1,6 @@
 """What a model or a file says about one of its tensors."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from math import prod
 from typing import TYPE_CHECKING, Any
@@ -10,6 +11,8 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     import numpy as np
+
+_ALIAS_SUFFIX = ".must_alias_input"
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,3 +46,9 @@ def reconcile(name: str, shape: tuple[int, ...], dtype_name: str, nbytes: int) -
         return TensorInfo(name, shape, dtype_name, nbytes)
     note = f"raw bytes: it is reported as {dtype_name} {shape}, which does not make its {nbytes} bytes"
     return TensorInfo(name, (nbytes,), "uint8", nbytes, note)
+
+
+def find_aliases(inputs: Mapping[str, TensorInfo], outputs: Mapping[str, TensorInfo]) -> dict[str, str]:
+    """Neuron's compiler names an input that the model changes X.must_alias_input. The output X is the same tensor."""
+    pairs = {name: name.removesuffix(_ALIAS_SUFFIX) for name in inputs if name.endswith(_ALIAS_SUFFIX)}
+    return {name: out for name, out in pairs.items() if out in outputs and outputs[out].nbytes == inputs[name].nbytes}

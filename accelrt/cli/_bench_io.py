@@ -3,7 +3,7 @@
 import argparse
 import errno
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import product
 from pathlib import Path
@@ -12,21 +12,11 @@ from typing import Any
 
 from accelrt._core.progress import show_bar
 from accelrt.cli import _device
-from accelrt.cli._text import seconds, size, size_text, table
+from accelrt.cli._text import counts, seconds, size, size_text, table
 
 _THREAD_LIMIT = 256
 _DEPTH_LIMIT = 1024
 _ROUTES = ("host", "host-direct", "device-posix", "device-cufile")
-
-
-def _counts(what: str, limit: int) -> Callable[[str], list[int]]:
-    def numbers(text: str) -> list[int]:
-        counts = [int(part) for part in text.split(",")]
-        if not all(1 <= count <= limit for count in counts):
-            raise argparse.ArgumentTypeError(f"{what} must be from 1 to {limit}")
-        return counts
-
-    return numbers
 
 
 def _routes(text: str) -> list[str]:
@@ -49,13 +39,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--threads",
-        type=_counts("thread counts", _THREAD_LIMIT),
+        type=counts("thread counts", _THREAD_LIMIT),
         default="1,4",
         help="how many call at once (default %(default)s)",
     )
     add(
         "--depth",
-        type=_counts("depths", _DEPTH_LIMIT),
+        type=counts("depths", _DEPTH_LIMIT),
         default="1",
         help="how many requests each thread keeps in flight; 1 makes blocking calls (default %(default)s)",
     )

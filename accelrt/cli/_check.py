@@ -1,4 +1,4 @@
-"""test a GPU: real transfers, products and kernels, each compared with NumPy"""
+"""test a GPU or a Neuron device: real transfers, products and kernels, each compared with NumPy"""
 
 import argparse
 import json
@@ -25,6 +25,7 @@ _TIMEOUTS_IN_ALL = 3
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     _device.add_arguments(parser)
+    parser.add_argument("--neff", help="a Neuron model to execute, which must be one that you trust")
     parser.add_argument("--folder", type=Path, help="where to make the scratch files (default: the temporary folder)")
     parser.add_argument(
         "--timeout",
@@ -79,18 +80,19 @@ class _Child:
 class _SelfTest:
     """The checks of one kind of device. `suite` names the module that has them."""
 
-    def __init__(self, suite: str, options: argparse.Namespace, folder: str) -> None:
-        self.request = {"suite": suite, "device": options.device, "simulator": options.simulator, "folder": folder}
+    def __init__(self, suite: str, subject: object, options: argparse.Namespace, folder: str) -> None:
+        self.request = {"suite": suite, "subject": subject, "simulator": options.simulator, "folder": folder}
         self.timeout: float = options.timeout
         self.deadline = time.monotonic() + _TIMEOUTS_IN_ALL * self.timeout
         self.device: Row = {}
+        self.is_absent = False
         self.names: list[str] = []
         self.rows: list[Row] = []
 
     def _seconds_left(self) -> float:
         return max(min(self.timeout, self.deadline - time.monotonic()), 0)
 
-    def _fail(self, name: str, detail: str, seconds: float = 0) -> None:
+    def fail(self, name: str, detail: str, seconds: float = 0) -> None:
         self.rows.append({"name": name, "status": "failed", "detail": detail, "seconds": round(seconds, 3)})
 
     def _open(self, child: _Child) -> str | None:
@@ -100,6 +102,7 @@ class _SelfTest:
         except _Lost as loss:
             return f"the device could not be opened: {loss}"
         if "error" in greeting:
+            self.is_absent = greeting["absent"]
             return str(greeting["error"])
         self.device, self.names = greeting["device"], greeting["checks"]
         return None
@@ -110,15 +113,16 @@ class _SelfTest:
             try:
                 self.rows.append(child.answer(self._seconds_left()))
             except _Lost as loss:
-                self._fail(name, str(loss), time.monotonic() - began)
+                self.fail(name, str(loss), time.monotonic() - began)
             if self.rows[-1]["status"] == "failed":
                 return
         try:
             child.await_exit(max(self._seconds_left(), 1))
         except _Lost as loss:
-            self._fail("the exit of the process", str(loss))
+            self.fail("the exit of the process", str(loss))
 
-    def run(self) -> None:
+    def run(self) -> str | None:
+        """Why no check could even be listed, or None."""
         while not self.names or len(self.rows) < len(self.names):
             child = _Child(self.request | {"first": len(self.rows)})
             try:
@@ -126,30 +130,41 @@ class _SelfTest:
                 if obstacle is None:
                     self._follow(child)
                 elif not self.names:
-                    raise accelrt.Unsupported(obstacle)
+                    return obstacle
                 else:
                     for name in self.names[len(self.rows) :]:
-                        self._fail(name, f"it was not run: {obstacle}")
+                        self.fail(name, f"it was not run: {obstacle}")
             finally:
                 child.stop()
+        return None
 
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
     with TemporaryDirectory(dir=options.folder, prefix="accelrt-check-") as folder:
-        test = _SelfTest("accelrt.cli._cuda_checks", options, folder)
-        test.run()
+        gpu = _SelfTest("accelrt.cli._cuda_checks", options.device, options, folder)
+        if (no_gpu := gpu.run()) and not gpu.is_absent:
+            raise accelrt.Unsupported(no_gpu)
+        neuron = _SelfTest("accelrt.cli._neuron_checks", options.neff, options, folder)
+        if (no_neuron := neuron.run()) and (options.neff or not neuron.is_absent):
+            neuron.fail("Neuron runtime", no_neuron)
+    if not (rows := gpu.rows + neuron.rows):
+        raise accelrt.Unsupported(f"{no_gpu}. Also, {no_neuron}")
+    simulated = [test.device.pop("simulated", False) for test in (gpu, neuron)]
     return {
         "accelrt": accelrt.__version__,
-        "simulated": test.device.pop("simulated"),
-        "device": test.device,
-        "checks": test.rows,
-        "problems": [f"{row['name']}: {row['detail']}" for row in test.rows if row["status"] == "failed"],
+        "simulated": any(simulated),
+        "device": gpu.device or None,
+        "neuron": neuron.device or None,
+        "checks": rows,
+        "problems": [f"{row['name']}: {row['detail']}" for row in rows if row["status"] == "failed"],
     }
 
 
 def describe(report: dict[str, Any]) -> Iterator[str]:
-    device, counts = report["device"], Counter(row["status"] for row in report["checks"])
-    yield f"accelrt {report['accelrt']} on device {device['ordinal']}: {device['name']}"
+    gpu, neuron, counts = report["device"], report["neuron"], Counter(row["status"] for row in report["checks"])
+    places = [f"device {gpu['ordinal']}: {gpu['name']}"] if gpu else []
+    places += [f"Neuron {neuron['generation']}"] if neuron else []
+    yield f"accelrt {report['accelrt']} on {', and '.join(places) or 'no device'}"
     if report["simulated"]:
         yield "This is the SIMULATOR, so it says nothing of a device."
     rows = [(row["status"].replace("failed", "FAILED"), row["name"], row["detail"]) for row in report["checks"]]

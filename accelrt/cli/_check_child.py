@@ -1,7 +1,8 @@
 """The process that runs the checks, and reports each as soon as it ends.
 
-A suite is a module with `open_device(ordinal, simulator)`, which returns facts of the device, and
-`checks(ordinal, folder)`, which returns functions by name. Each returns a detail, or raises.
+A suite is a module with `open_device(simulator, subject)`, which returns facts of the device or raises Unsupported if
+there is none, and `checks(folder, subject)`, which returns functions by name. Each returns a detail, or raises.
+The subject is a GPU's ordinal, or a NEFF's path.
 """
 
 import json
@@ -31,17 +32,17 @@ def _verdict(check: Callable[[], str]) -> tuple[str, str]:
         return "failed", f"{type(error).__name__}: {error}"
 
 
-def main(answers: Connection, suite: str, device: int, simulator: bool, folder: str, first: int) -> None:
+def main(answers: Connection, suite: str, subject: object, simulator: bool, folder: str, first: int) -> None:
     def send(**facts: object) -> None:
         answers.send_bytes(json.dumps(facts).encode())
 
     try:
         module = import_module(suite)
-        facts = module.open_device(device, simulator)
+        facts = module.open_device(simulator, subject)
     except Exception as error:
-        send(error=" ".join(str(error).split()))
+        send(error=" ".join(str(error).split()), absent=isinstance(error, accelrt.Unsupported))
         return
-    checks = module.checks(device, Path(folder))
+    checks = module.checks(Path(folder), subject)
     send(device=facts, checks=list(checks))
     for name, check in list(checks.items())[first:]:
         began = time.monotonic()

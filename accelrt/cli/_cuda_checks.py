@@ -24,7 +24,7 @@ _GELU_TOLERANCE = 1e-3  # a device's tanh may be a fast approximation
 _random = np.random.default_rng(0)
 
 
-def open_device(ordinal: int, simulator: bool) -> dict[str, Any]:
+def open_device(simulator: bool, ordinal: int) -> dict[str, Any]:
     if simulator:
         from accelrt import testing
 
@@ -208,7 +208,7 @@ def _convolution(device: int) -> str:
     return _close(out.numpy(), expected.clip(0), _CONVOLUTION_TOLERANCE)
 
 
-def checks(device: int, folder: Path) -> dict[str, Callable[[], str]]:
+def checks(folder: Path, device: int) -> dict[str, Callable[[], str]]:
     files = {
         f"file, {route} route{', direct' * direct}": partial(_file, device, folder, route, direct)
         for route in ("posix", "cufile")

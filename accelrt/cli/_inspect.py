@@ -26,6 +26,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     if _is_neff(options.file):
         model = neff.inspect(options.file)
         report |= {"format": "neff", "target": model.target}
+        report |= {"logical_core_size": model.logical_core_size, "aliases": model.aliases}
         groups = {"input": model.inputs, "output": model.outputs}
     else:
         report |= {"format": "safetensors"}
@@ -41,9 +42,13 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
 def describe(report: dict[str, Any]) -> Iterator[str]:
     tensors = report["tensors"]
     target = f" for {report['target']}" if report.get("target") else ""
+    if report.get("logical_core_size"):
+        target += f" with a logical core size of {report['logical_core_size']}"
     total = size_text(sum(tensor["nbytes"] for tensor in tensors))
     yield f"{report['file']}: {report['format']}{target}, {len(tensors)} tensors, {total}"
     yield from table(
         ("name", "kind", "dtype", "shape", "size", ""),
         [(t["name"], t["kind"], t["dtype"], t["shape"], size_text(t["nbytes"]), t["note"] or "") for t in tensors],
     )
+    for source, output in report.get("aliases", {}).items():
+        yield f"The input {source} and the output {output} are one tensor."

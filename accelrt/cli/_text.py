@@ -2,7 +2,7 @@
 
 import argparse
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 _UNITS = ("B", "KiB", "MiB", "GiB", "TiB")
 
@@ -29,6 +29,16 @@ def seconds(text: str) -> float:
     if not 0 < float(text) <= 86400:
         raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
     return float(text)
+
+
+def counts(what: str, limit: int) -> Callable[[str], list[int]]:
+    def numbers(text: str) -> list[int]:
+        found = [int(part) for part in text.split(",")]
+        if not all(1 <= count <= limit for count in found):
+            raise argparse.ArgumentTypeError(f"{what} must be from 1 to {limit}")
+        return found
+
+    return numbers
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:

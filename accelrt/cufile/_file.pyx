@@ -8,6 +8,7 @@ from posix.unistd cimport close
 
 from accelrt._core cimport vendor
 from accelrt._core.arguments cimport as_count
+from accelrt._core.neuron_memory cimport NeuronMemory
 from accelrt._core.resource cimport HOST_RUNTIME, Resource, close_resource, enter, leave, pass_gate
 from accelrt._core.signals cimport Watch
 from accelrt._core.span cimport READABLE, WRITABLE, Span
@@ -22,7 +23,7 @@ from accelrt.cufile._engine cimport default_scheduler, open_default_scheduler
 from accelrt.cufile._requests cimport check_io, new_requests
 from accelrt.cufile._route cimport find_route, first_device_in_use, force_cufile, main_descriptor
 from accelrt.cufile._state cimport BY_CUFILE, Transfer
-from accelrt.cufile._transfer cimport describe_transfer, file_transfer
+from accelrt.cufile._transfer cimport describe_tensor_transfer, describe_transfer, file_transfer
 
 import os
 
@@ -167,9 +168,14 @@ cdef class File(Handle):
         cdef Transfer transfer
         cdef Watch watch = Watch(0)
         cdef Status status
-        owner = take(buf, &span, READABLE if write else WRITABLE, "buf")
-        describe_transfer(&transfer, &span, offset, size, buf_offset, write)
-        settle(owner, &span, stream)
+        if isinstance(buf, NeuronMemory):
+            if stream is not None:
+                raise TypeError("stream must be None for a Neuron tensor")
+            describe_tensor_transfer(&transfer, <NeuronMemory>buf, offset, size, buf_offset, write)
+        else:
+            owner = take(buf, &span, READABLE if write else WRITABLE, "buf")
+            describe_transfer(&transfer, &span, offset, size, buf_offset, write)
+            settle(owner, &span, stream)
         with nogil:
             status = file_transfer(&self.state, &transfer, &watch)
         return status if status >= 0 else check_io(self, status)

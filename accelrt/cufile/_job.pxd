@@ -13,6 +13,7 @@ cdef struct Job:
     bint sync
     int priority
     void (*on_done)(Job*) noexcept nogil  # called with the scheduler's lock; or NULL
+    Status (*task)(Job*) noexcept nogil   # only for start_task
 
     # Set by start_job.
     int64_t nbytes
@@ -53,6 +54,7 @@ cdef struct Piece:
 
 
 cdef Status start_job(Job* job) noexcept nogil
+cdef void start_task(Job* job, Request* request, Status (*task)(Job*) noexcept nogil) noexcept nogil
 cdef Request* next_request(Job* job, Way* way) noexcept nogil
 cdef bint takes_turns(const Request* request) noexcept nogil
 cdef bint cut(Job* job, Piece* piece) noexcept nogil

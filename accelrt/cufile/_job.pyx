@@ -15,7 +15,18 @@ from accelrt.cufile._limits cimport copier_count
 from accelrt.cufile._move cimport RUN_BYTES, RUN_LIMIT, by_cufile, move, move_run, part_of
 from accelrt.cufile._paths cimport PATH_CHUNK, group_paths, move_path
 from accelrt.cufile._posix cimport read_if_cached
-from accelrt.cufile._state cimport BLOCKING, BY_PATH, CACHED, DIRECT_ALIGNMENT, DISK, NO_WAY, NONE, SYNC, FileState
+from accelrt.cufile._state cimport (
+    BLOCKING,
+    BY_PATH,
+    CACHED,
+    DIRECT_ALIGNMENT,
+    DISK,
+    NO_WAY,
+    NONE,
+    SYNC,
+    TASK,
+    FileState,
+)
 from accelrt.cufile._strided cimport read_rows, rows_are_cached
 
 cdef enum:
@@ -92,10 +103,19 @@ cdef Status start_job(Job* job) noexcept nogil:
     return group_paths(job.requests, job.count, job.write) if has_paths else 0
 
 
+cdef void start_task(Job* job, Request* request, Status (*task)(Job*) noexcept nogil) noexcept nogil:
+    """In place of start_job, for a job and a request that are all zeros. The request's result will be the task's."""
+    job.requests, job.count, job.task, job.first_cold, job.next_sync = request, 1, task, NONE, 1
+    request.way, request.transfer.device = TASK, HOST
+    request.transfer.size = request.transfer.result = 1  # one thing is to be done
+
+
 cdef bint takes_turns(const Request* request) noexcept nogil:
     """Writes to one file go one at a time, and in order, where the kernel would queue them anyway or needs that."""
     if request.file == NULL or not request.transfer.write:
         return False
+    if request.transfer.tensor != NULL:  # one piece is copied while another is written
+        return request.file.in_order
     return request.file.in_order or not (request.transfer.direct or by_cufile(request.file, &request.transfer))
 
 
@@ -197,7 +217,7 @@ cdef bint cut(Job* job, Piece* piece) noexcept nogil:
         job.next_sync, piece.nbytes = job.next_sync + 1, 0
     elif piece.way == BY_PATH:
         job.next, piece.nbytes = job.next + 1, min(piece.nbytes, <int64_t>PATH_CHUNK)
-    elif request.pitch:
+    elif request.pitch or piece.way == TASK:
         job.next += 1
     elif request.transfer.size > chunk_for(job, request):
         return cut_chunk(job, piece)
@@ -230,6 +250,8 @@ cdef bint run_piece(Piece* piece) noexcept nogil:
         move_path(piece.job.requests, piece.first, piece.job.sync, &piece.job.aborted)
     elif piece.way == SYNC:
         piece.part.result = 0 if fdatasync(piece.first.file.descriptor) == 0 else system_failure(errno)
+    elif piece.way == TASK:
+        piece.part.result = piece.job.task(piece.job)
     elif piece.first.pitch:
         if piece.way == CACHED and not rows_are_cached(piece.first):
             return False

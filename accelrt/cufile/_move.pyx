@@ -107,7 +107,7 @@ cdef void move_run(FileState* file, Transfer* items, int count) noexcept nogil:
     cdef ContextState* context = existing_context(items.device)
     cdef Status status = 0
     cdef int index
-    if count == 1 or (context == NULL and not file.cufile_only):
+    if count == 1 or items.tensor != NULL or (context == NULL and not file.cufile_only):
         for index in range(count):
             items[index].result = move(file, &items[index])
         return

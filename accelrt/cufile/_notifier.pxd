@@ -9,6 +9,7 @@ cdef struct Noticed:
 
 cdef set unnoticed
 
-cdef object no_thread()
+cdef object no_thread(str what)
+cdef bint await_job(Job* job, object timeout, str what) except -1
 cdef bint start_notifier() except -1
 cdef void notice(Job* job) noexcept nogil

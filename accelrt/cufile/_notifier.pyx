@@ -3,10 +3,13 @@
 It is a native thread, so it can start in a signal handler, late in a shutdown, or under gevent.
 """
 
+from libc.stdint cimport int64_t
 from posix.unistd cimport usleep
 
-from accelrt._core.status cimport Status
+from accelrt._core.signals cimport Watch
+from accelrt._core.status cimport Status, check
 from accelrt._core.threads cimport (
+    atomic_load,
     pthread_atfork,
     pthread_cond_init,
     pthread_cond_signal,
@@ -21,12 +24,13 @@ from accelrt._core.threads cimport (
     pthread_t,
 )
 from accelrt._core.workers cimport start_thread
+from accelrt.cufile._scheduler cimport is_inherited, wait_job
 
 import atexit
 import os
 import threading
 
-from accelrt.errors import Error
+from accelrt.errors import Error, ForkError
 
 
 cdef extern from "Python.h":
@@ -110,8 +114,24 @@ cdef void* serve(void* unused) noexcept with gil:
     return NULL
 
 
-cdef object no_thread():
-    return Error("the transfer was not submitted: the system refused to start a thread for it")
+cdef object no_thread(str what):
+    return Error(f"the {what} was not submitted: the system refused to start a thread for it")
+
+
+cdef bint await_job(Job* job, object timeout, str what) except -1:
+    """Whether it is done, within that many seconds."""
+    cdef int64_t microseconds = -1 if timeout is None else <int64_t>min(max(timeout, 0) * 1e6, 1e17)
+    cdef Watch watch = Watch(0)
+    cdef Status status
+    if atomic_load(&job.done):
+        return True
+    if is_inherited(job):
+        raise ForkError(f"the {what} was submitted before this process was forked, and ends only in the parent")
+    if microseconds == 0:
+        return False
+    with nogil:
+        status = wait_job(job, microseconds, &watch)
+    return check(status) == 1
 
 
 cdef bint start_notifier() except -1:
@@ -128,7 +148,7 @@ cdef bint start_notifier() except -1:
                 started = status == 0
             pthread_mutex_unlock(&mutex)
         if status < 0:
-            raise no_thread()
+            raise no_thread("work")
     return True
 
 

@@ -105,12 +105,11 @@ cdef class Queue(Handle):
 
     def close(self):
         """Wait for what has been submitted, and end its threads. On the default queue it does nothing."""
-        cdef Requests requests
         if self.scheduler == default_scheduler:
             return
         Handle.close(self)
         for requests in list(unnoticed):
-            if requests.queue is self and requests.wait(None):
+            if type(requests) is Requests and (<Requests>requests).queue is self and requests.wait(None):
                 requests.complete()
 
     cdef int shut(self) except -1:

@@ -6,7 +6,7 @@ from accelrt.cuda._waits cimport Waits
 from accelrt.cufile._awaited cimport Awaited
 from accelrt.cufile._notifier cimport Noticed
 from accelrt.cufile._scheduler cimport Scheduler
-from accelrt.cufile._state cimport FileState
+from accelrt.cufile._state cimport FileState, Transfer
 
 
 @cython.final
@@ -32,6 +32,7 @@ cdef class Requests:
     cdef int use_file(self, object owner, FileState* file) except -1
     cdef const char* use_path(self, object path) except NULL
     cdef int add(self, FileState* file, const char* path, buf, offset, size, buf_offset) except -1
+    cdef object take_array(self, Transfer* transfer, buf, offset, size, buf_offset)
     cdef int add_entry(self, FileState* file, const char* path, object entry, Py_ssize_t start) except -1
     cdef int refuse(self, object error) except -1
     cdef int gather_waits(self) except -1

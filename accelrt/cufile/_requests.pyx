@@ -5,6 +5,7 @@ from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport PyObject
 from libc.stdint cimport INT32_MAX, uintptr_t
 
+from accelrt._core.neuron_memory cimport NeuronMemory, use_tensor
 from accelrt._core.resource cimport Handle, enter, leave, leave_unless_last
 from accelrt._core.signals cimport Watch
 from accelrt._core.span cimport HOST, READABLE, WRITABLE, Span
@@ -15,7 +16,7 @@ from accelrt.cuda._operand cimport take
 from accelrt.cuda._waits cimport may_be_in_use
 from accelrt.cufile._awaited cimport add_after, awaited_for, submit_held, withdraw
 from accelrt.cufile._job cimport Job, start_job
-from accelrt.cufile._notifier cimport no_thread, notice, start_notifier, unnoticed
+from accelrt.cufile._notifier cimport await_job, no_thread, notice, start_notifier, unnoticed
 from accelrt.cufile._scheduler cimport (
     abort_job,
     accept_job,
@@ -26,7 +27,7 @@ from accelrt.cufile._scheduler cimport (
     wait_job,
 )
 from accelrt.cufile._state cimport Request
-from accelrt.cufile._transfer cimport admit, describe_transfer
+from accelrt.cufile._transfer cimport admit, describe_tensor_transfer, describe_transfer
 
 import os
 from concurrent.futures import CancelledError
@@ -34,7 +35,7 @@ from concurrent.futures._base import FINISHED
 from operator import index as as_integer
 
 from accelrt.cufile._future import Future
-from accelrt.errors import Error, ForkError
+from accelrt.errors import Error
 
 
 cdef object io_error(object path, Status status):
@@ -120,23 +121,34 @@ cdef class Requests:
     cdef int add(self, FileState* file, const char* path, buf, offset, size, buf_offset) except -1:
         cdef Job* job = &self.noticed.job
         cdef Request* request = &job.requests[job.count]
-        cdef Span span
-        owner = take(buf, &span, READABLE if job.write else WRITABLE, "buf")
-        describe_transfer(&request.transfer, &span, offset, size, buf_offset, job.write)
+        if isinstance(buf, NeuronMemory):
+            describe_tensor_transfer(&request.transfer, <NeuronMemory>buf, offset, size, buf_offset, job.write)
+            owner = use_tensor(<NeuronMemory>buf)
+        else:
+            owner = self.take_array(&request.transfer, buf, offset, size, buf_offset)
         request.file, request.path, request.transfer.direct, request.pitch = file, path, self.direct, 0
+        cdef int device = request.transfer.device
         if file != NULL:
             check(admit(file, &request.transfer))
-        elif span.device != HOST and span.device != self.device:
-            primary_context(span.device)
-        if span.device != HOST:
-            self.device = span.device
+        elif device >= 0 and device != self.device:
+            primary_context(device)
+        if device >= 0:
+            self.device = device
+        self.buffers.append(owner)
+        job.count += 1
+        return 0
+
+    cdef object take_array(self, Transfer* transfer, buf, offset, size, buf_offset):
+        """Describe its transfer, note what that has to wait for, and return what keeps its memory."""
+        cdef bint write = self.noticed.job.write
+        cdef Span span
+        owner = take(buf, &span, READABLE if write else WRITABLE, "buf")
+        describe_transfer(transfer, &span, offset, size, buf_offset, write)
         if self.stream is None and self.after is None and may_be_in_use(owner, &span, None):
             if self.waits is None:
                 self.waits = Waits.__new__(Waits)
             self.waits.add(owner, &span, None)
-        self.buffers.append(owner)
-        job.count += 1
-        return 0
+        return owner
 
     cdef int add_entry(self, FileState* file, const char* path, object entry, Py_ssize_t start) except -1:
         """`entry` has buf and offset from `start`, and then perhaps size and buf_offset."""
@@ -236,7 +248,7 @@ cdef class Requests:
             self.future = None
             atomic_store(&job.done, True)  # for another thread that is waiting for all jobs
             unnoticed.discard(self)
-            raise no_thread()
+            raise no_thread("transfer")
         if job.on_done == NULL:  # the interpreter will not wait for it
             with nogil:
                 wait_job(job, -1, NULL)
@@ -244,19 +256,7 @@ cdef class Requests:
         return 0
 
     def wait(self, timeout):
-        """Whether it is done, within that many seconds."""
-        cdef int64_t microseconds = -1 if timeout is None else <int64_t>min(max(timeout, 0) * 1e6, 1e17)
-        cdef Watch watch = Watch(0)
-        cdef Status status
-        if atomic_load(&self.noticed.job.done):
-            return True
-        if is_inherited(&self.noticed.job):
-            raise ForkError("the transfer was submitted before this process was forked, and ends only in the parent")
-        if microseconds == 0:
-            return False
-        with nogil:
-            status = wait_job(&self.noticed.job, microseconds, &watch)
-        return check(status) == 1
+        return await_job(&self.noticed.job, timeout, "transfer")
 
     def stop(self, bint only_unstarted):
         """Start no more of it. Whether that changed anything."""

@@ -110,7 +110,7 @@ cdef inline Status on_disk(
     const FileState* file, const Transfer* piece, char* buffer, int64_t start, int64_t size
 ) noexcept nogil:
     """Move a part of the piece between the file and a pinned buffer."""
-    cdef Transfer part = Transfer(buffer, size, piece.offset + start, HOST, piece.write, piece.direct, 0)
+    cdef Transfer part = Transfer(buffer, size, piece.offset + start, HOST, piece.write, piece.direct, 0, NULL)
     return posix_transfer(file, &part)
 
 

@@ -3,12 +3,14 @@
 from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint64_t
 
+from accelrt._core.neuron_memory cimport TensorState
 from accelrt._core.resource cimport Resource
 from accelrt._core.status cimport Status
 from accelrt.raw cimport CUfileHandle_t
 
 cdef enum:
     DIRECT_ALIGNMENT = 4096
+    NEURON = -3  # in place of a device
 
 # How device memory is reached.
 cdef enum:
@@ -47,6 +49,7 @@ cdef struct Transfer:
     bint write
     bint direct
     Status result
+    TensorState* tensor  # or NULL. With one, `device` is NEURON and `ptr` is an offset into it.
 
 cdef enum:
     NONE = -1  # in place of a request's index
@@ -59,6 +62,7 @@ cdef enum Way:
     BLOCKING  # anything else on a File
     BY_PATH   # opened, moved and closed by one thread
     SYNC
+    TASK      # no transfer, but a function for a thread to call
 
 cdef struct Request:
     Transfer transfer

@@ -1,5 +1,6 @@
 from libc.stdint cimport int64_t
 
+from accelrt._core.neuron_memory cimport NeuronMemory
 from accelrt._core.signals cimport Watch
 from accelrt._core.span cimport Span
 from accelrt._core.status cimport Status
@@ -8,6 +9,9 @@ from accelrt.cufile._state cimport FileState, Transfer
 
 cdef int describe_transfer(
     Transfer* transfer, const Span* span, object offset, object size, object buf_offset, bint write
+) except -1
+cdef int describe_tensor_transfer(
+    Transfer* transfer, NeuronMemory memory, object offset, object size, object buf_offset, bint write
 ) except -1
 cdef Status check_numbers(const Transfer* transfer) noexcept nogil
 cdef Status admit(FileState* file, Transfer* transfer) noexcept nogil

@@ -20,7 +20,7 @@ from accelrt.cufile._engine cimport default_scheduler
 from accelrt.cufile._job cimport Job, start_job
 from accelrt.cufile._move cimport move
 from accelrt.cufile._scheduler cimport run_job
-from accelrt.cufile._state cimport UNDECIDED, Request
+from accelrt.cufile._state cimport NEURON, UNDECIDED, Request
 
 cdef enum:
     SHARED_BYTES = 2 << 20  # less than this is one piece, which the calling thread moves itself
@@ -39,6 +39,18 @@ cdef int describe_transfer(
     if transfer.size > INT64_MAX - transfer.offset:
         raise OverflowError("offset + size does not fit in 64 bits")
     transfer.ptr, transfer.device, transfer.write, transfer.direct = span.ptr + skipped, span.device, write, False
+    transfer.tensor = NULL
+    return 0
+
+
+cdef int describe_tensor_transfer(
+    Transfer* transfer, NeuronMemory memory, object offset, object size, object buf_offset, bint write
+) except -1:
+    cdef Span span
+    memory.require_open()
+    span.ptr, span.nbytes, span.device = NULL, memory.state.nbytes, NEURON
+    describe_transfer(transfer, &span, offset, size, buf_offset, write)
+    transfer.tensor = &memory.state
     return 0
 
 
@@ -47,7 +59,7 @@ cdef Status check_numbers(const Transfer* transfer) noexcept nogil:
         return refused(NEGATIVE_ARGUMENT)
     if transfer.size > INT64_MAX - transfer.offset:
         return refused(OUT_OF_RANGE)
-    return refused(NULL_POINTER) if transfer.ptr == NULL and transfer.size else 0
+    return refused(NULL_POINTER) if transfer.ptr == NULL and transfer.size and transfer.tensor == NULL else 0
 
 
 cdef inline Status admit_inline(FileState* file, Transfer* transfer) noexcept nogil:
@@ -57,7 +69,7 @@ cdef inline Status admit_inline(FileState* file, Transfer* transfer) noexcept no
     transfer.direct |= file.direct
     if not (file.writable if transfer.write else file.readable):
         return refused(NOT_WRITABLE if transfer.write else NOT_READABLE)
-    if transfer.device == HOST:
+    if transfer.device == HOST or transfer.tensor != NULL:
         return pass_gate(cuda_gate) if file.cufile_only else 0
     if transfer.device < 0:
         return refused(NO_SUCH_DEVICE)
@@ -79,7 +91,7 @@ cdef Status share(FileState* file, const Transfer* transfer, Watch* watch) noexc
     return start_job(&job) or run_job(default_scheduler, &job, watch) or request.transfer.result
 
 
-cdef Status file_transfer(FileState* file, Transfer* transfer, Watch* watch) noexcept nogil:
+cdef inline Status carry_out(FileState* file, Transfer* transfer, Watch* watch) noexcept nogil:
     cdef Status status = enter(&file.resource)
     if status < 0:
         return status
@@ -89,3 +101,9 @@ cdef Status file_transfer(FileState* file, Transfer* transfer, Watch* watch) noe
     elif status == 0:
         status = share(file, transfer, watch)
     return leave(&file.resource, status)
+
+
+cdef Status file_transfer(FileState* file, Transfer* transfer, Watch* watch) noexcept nogil:
+    if transfer.tensor == NULL:
+        return carry_out(file, transfer, watch)
+    return enter(&transfer.tensor.resource) or leave(&transfer.tensor.resource, carry_out(file, transfer, watch))

@@ -6,6 +6,7 @@ from accelrt.neuron._call import Call
 from accelrt.neuron._generation import Generation, generation
 from accelrt.neuron._model import Model
 from accelrt.neuron._probe import core_count, is_available, version, visible_core_count
+from accelrt.neuron._profile import Profile
 from accelrt.neuron._runtime import init, memory_stats, shutdown
 from accelrt.neuron._tensor import Tensor
 
@@ -14,6 +15,7 @@ __all__ = [
     "Generation",
     "Model",
     "NumericalError",
+    "Profile",
     "Tensor",
     "TensorInfo",
     "core_count",

@@ -18,6 +18,7 @@ cdef class Call(Handle):
     cdef CallState state
     cdef object __weakref__
     cdef object parent
+    cdef str doubt  # why the runtime may refuse its tensors, or None
 
     cdef int fill_set(self, int side, dict tensors) except -1
     cdef object failure(self, Status status)

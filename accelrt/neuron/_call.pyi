@@ -1,4 +1,5 @@
 from collections.abc import Mapping
+from concurrent.futures import Future
 from typing import final
 
 from accelrt._core.resource import Handle
@@ -11,3 +12,4 @@ class Call(Handle):
     @property
     def outputs(self) -> Mapping[str, Tensor]: ...
     def execute(self) -> None: ...
+    def submit(self) -> Future[None]: ...

@@ -9,7 +9,9 @@ from accelrt.neuron._tensor cimport Tensor
 
 from types import MappingProxyType
 
-from accelrt.errors import NumericalError
+from accelrt.errors import NeuronError, NumericalError
+
+cdef object submit_call = None  # imported on first use, since it brings the scheduler with it
 
 
 cdef Status destroy_call(Resource* resource) noexcept nogil:
@@ -59,6 +61,8 @@ cdef class Call(Handle):
             check(enter(&tensor.state.resource))
             state.tensors[state.tensor_count] = &tensor.state.resource
             state.tensor_count += 1
+            if tensor.state.nbytes == 0:
+                continue
             with nogil:
                 status = vendor.nrt_add_tensor_to_tensor_set(state.sets[side], key, tensor.state.handle)
             check(status)
@@ -78,6 +82,8 @@ cdef class Call(Handle):
         error = exception_for(status)
         if isinstance(error, NumericalError) and not self.closed:
             error.outputs = {name: tensor.numpy() for name, tensor in self.outputs.items() if not tensor.closed}
+        elif isinstance(error, NeuronError) and error.name == "NRT_INVALID" and self.doubt:
+            return NeuronError(error.function, error.code, error.name, self.doubt)
         return error
 
     def execute(self):
@@ -87,3 +93,12 @@ cdef class Call(Handle):
             status = call_execute(&self.state)
         if status < 0:
             raise self.failure(status)
+
+    def submit(self):
+        """Start execute() on a native thread, and return a Future. It holds the tensors, and finishes after close()."""
+        global submit_call
+        if submit_call is None:
+            from accelrt.neuron import _execution
+
+            submit_call = _execution.submit
+        return submit_call(self)

@@ -17,12 +17,20 @@ class Generation(Enum):
     TRN3 = "trn3"
 
 
+# The compiler's names for them, which a NEFF has as its target.
+TARGETS = {"sunda": Generation.TRN1, "cayman": Generation.TRN2, "mariana": Generation.TRN3}
+
+
 def _named(instance_type: str) -> Generation:
     match = re.match(r"(?:ml\.)?(inf[12]|trn[123])(?!\d)", instance_type.strip().lower())
     return Generation(match[1].replace("inf2", "trn1")) if match else Generation.UNKNOWN
 
 
+def reported_generation() -> Generation:
+    return _named(family_name())
+
+
 def generation() -> Generation:
     """What NEURON_INSTANCE_TYPE names, such as "trn2.48xlarge", or else what the runtime says. It reserves no core."""
     hinted = _named(os.environ.get("NEURON_INSTANCE_TYPE", ""))
-    return hinted if hinted is not Generation.UNKNOWN else _named(family_name())
+    return hinted if hinted is not Generation.UNKNOWN else reported_generation()

@@ -2,11 +2,10 @@ import os
 from collections.abc import Mapping
 from typing import Any, final
 
-from numpy.typing import NDArray
-
 from accelrt._core.resource import Handle
 from accelrt._core.tensor_info import TensorInfo
 from accelrt.neuron._call import Call
+from accelrt.neuron._profile import Profile
 from accelrt.neuron._tensor import Tensor
 
 @final
@@ -24,6 +23,9 @@ class Model(Handle):
     @property
     def outputs(self) -> Mapping[str, TensorInfo]: ...
     @property
+    def aliases(self) -> Mapping[str, str]: ...
+    @property
     def core(self) -> int: ...
     def bind(self, inputs: Mapping[str, Tensor] | None = None, outputs: Mapping[str, Tensor] | None = None) -> Call: ...
-    def run(self, inputs: Mapping[str, object]) -> dict[str, NDArray[Any]]: ...
+    def run(self, inputs: Mapping[str, object]) -> dict[str, Any]: ...
+    def profile(self, path: str | os.PathLike[str]) -> Profile: ...

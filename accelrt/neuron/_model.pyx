@@ -10,6 +10,7 @@ from accelrt._core.resource cimport Handle, Resource, enter, leave
 from accelrt._core.span cimport READABLE, Span, host_span_from, shape_of
 from accelrt._core.status cimport Status, check
 from accelrt.neuron._call cimport Call, new_call
+from accelrt.neuron._profile cimport start_profile
 from accelrt.neuron._runtime cimport Runtime, running
 from accelrt.neuron._tensor cimport Tensor, tensor_write
 from accelrt.raw cimport (
@@ -27,8 +28,9 @@ from weakref import WeakSet
 
 from accelrt._core.loader import load
 from accelrt._core.setup_lock import setup_lock
-from accelrt.errors import FormatError, NeuronError
-from accelrt.neuron import _settings, _signature
+from accelrt._core.tensor_info import find_aliases
+from accelrt.errors import NeuronError
+from accelrt.neuron import _diagnosis, _settings, _signature
 
 cdef enum:
     AUTOMATIC = -1
@@ -60,37 +62,29 @@ cdef object read_neff(source):
         return file.read()
 
 
-cdef int blame_the_file(source, cause) except -1:
-    """The runtime says only that a NEFF is invalid."""
-    from accelrt import neff
-
-    try:
-        neff.inspect(source)
-    except FormatError as error:
-        raise error from cause
-    return 0
-
-
 @cython.final
 cdef class Model(Handle):
     """A compiled model, from a path or from bytes. A NEFF can hold native code, so load only those that you trust.
 
     `core` is the logical core that it starts on; by default the runtime chooses. A model with collectives
-    needs `rank` and `world_size`. `inputs` and `outputs` describe its tensors by name.
+    needs `rank` and `world_size`. `inputs` and `outputs` describe its tensors by name. `aliases` gives,
+    for each input that the model changes in place, the output that is the same tensor.
     """
 
     cdef ModelState state
     cdef object __weakref__
     cdef readonly object inputs
     cdef readonly object outputs
+    cdef readonly object aliases
     cdef readonly int core
-    cdef object calls
+    cdef dict reported  # each side's tensors as the runtime has them, which may be with no dtype or the wrong one
+    cdef object children
 
     def __init__(self, source, core=None, *, rank=None, world_size=None):
         ranks = as_ranks(rank, world_size)
         code = read_neff(source)
         if not len(code):
-            blame_the_file(source, None)
+            _diagnosis.inspected(source, None)
         cdef Runtime runtime = running()
         _settings.refuse_async_execution(runtime.version)
         cdef int32_t first = runtime.check_core(0 if core is None else core)
@@ -98,19 +92,19 @@ cdef class Model(Handle):
         if core is None and load("nrt")._has("nrt_get_model_info"):
             first = AUTOMATIC
         runtime.adopt(self, &self.state.resource, unload)
-        self.calls = WeakSet()
+        self.children = WeakSet()
         check(enter(&self.state.resource))
         try:
             self.place(code, first, ranks[0], ranks[1])
-            self.read_signature(runtime.version)
+            self.read_signature(code, runtime.version)
         except NeuronError as error:
             if self.state.handle == NULL:
-                blame_the_file(source, error)
+                _diagnosis.explain_refusal(source, error, ranks[1])
             raise
         finally:
             with nogil:
                 leave(&self.state.resource, 0)
-        self.own((deque(),))  # the calls that run() is not using
+        self.own((deque(), deque()))  # what run() is not using: calls, and tensors to go beside resident ones
 
     cdef int place(self, code, int32_t first, uint32_t rank, uint32_t world_size) except -1:
         cdef nrt_model_info_t info = nrt_model_info_t(first)
@@ -131,7 +125,7 @@ cdef class Model(Handle):
         self.core = info.vnc
         return 0
 
-    cdef int read_signature(self, tuple version) except -1:
+    cdef int read_signature(self, code, tuple version) except -1:
         cdef nrt_tensor_info_array_t* table = NULL
         cdef nrt_tensor_info_t* entry
         cdef Status status
@@ -150,59 +144,80 @@ cdef class Model(Handle):
             with nogil:
                 status = vendor.nrt_free_model_tensor_info(table)
         check(status)
+        self.reported = {"inputs": inputs, "outputs": outputs}
+        inputs, outputs = _signature.corrected(inputs, outputs, code)
         self.inputs, self.outputs = MappingProxyType(inputs), MappingProxyType(outputs)
+        self.aliases = MappingProxyType(find_aliases(inputs, outputs))
         return 0
 
-    cdef dict tensors_for(self, given, expected, str side):
+    cdef dict checked(self, given, expected, str side):
         cdef Tensor tensor
         given = {} if given is None else given
         _signature.check_names(given, expected, side, False)
         for name, candidate in given.items():
             if type(candidate) is not Tensor:
                 raise TypeError(f"{side}[{name!r}] must be a neuron.Tensor, not {type(candidate).__name__}")
-            tensor, info = candidate, expected[name]
+            tensor = candidate
             tensor.require_open()
-            fits = (dtype_name(tensor.element), tensor.shape) == (info.dtype_name, info.shape)
-            if not (fits or (info.note and tensor.state.nbytes == info.nbytes)):
-                raise _signature.mismatch(name, dtype_name(tensor.element), tensor.shape, expected, side)
-        return {
-            name: given[name] if name in given else Tensor(info.shape, info.dtype_name, self.core)
-            for name, info in expected.items()
-        }
+            dtype = dtype_name(tensor.element)
+            if not _signature.fits(dtype, tensor.shape, tensor.state.nbytes, expected[name], self.reported[side][name]):
+                raise _signature.mismatch(name, dtype, tensor.shape, expected, side)
+        return dict(given)
+
+    cdef Tensor allocate(self, info):
+        return Tensor(info.shape, info.dtype_name, self.core)
 
     def bind(self, inputs=None, outputs=None):
         """A Call, with its tensors and tensor sets made once.
 
         `inputs` and `outputs` give tensors of your own by name, such as another call's; the rest are allocated.
+        An aliased input and its output are one tensor, which may be given under either name.
         """
         self.owned()
+        inputs, outputs = self.checked(inputs, self.inputs, "inputs"), self.checked(outputs, self.outputs, "outputs")
+        doubt = _diagnosis.check_cores(inputs, outputs, self.core)
+        for source, target in self.aliases.items():
+            tensor = inputs.get(source, outputs.get(target))
+            if outputs.get(target, tensor) is not tensor:
+                raise ValueError(
+                    f"inputs[{source!r}] and outputs[{target!r}] are two tensors, but the model changes one in place"
+                )
+            inputs[source] = outputs[target] = self.allocate(self.inputs[source]) if tensor is None else tensor
         cdef Call call = new_call(
             self,
             self.state.handle,
-            self.tensors_for(inputs, self.inputs, "inputs"),
-            self.tensors_for(outputs, self.outputs, "outputs"),
+            {name: inputs[name] if name in inputs else self.allocate(info) for name, info in self.inputs.items()},
+            {name: outputs[name] if name in outputs else self.allocate(info) for name, info in self.outputs.items()},
         )
+        call.doubt = doubt
         with setup_lock():
-            self.calls.add(call)
+            self.children.add(call)
         return call
 
     cdef int send(self, str name, object array, Tensor tensor) except -1:
         cdef Span span
         cdef Status status
         _owner = host_span_from(array, &span, READABLE, f"inputs[{name!r}]")
-        if span.nbytes != tensor.state.nbytes or not (
-            (span.dtype == tensor.element and tensor.has_shape_of(&span)) or self.inputs[name].note
-        ):
-            raise _signature.mismatch(name, dtype_name(span.dtype), shape_of(&span), self.inputs, "inputs")
+        if span.nbytes != tensor.state.nbytes or span.dtype != tensor.element or not tensor.has_shape_of(&span):
+            dtype, shape = dtype_name(span.dtype), shape_of(&span)
+            if not _signature.fits(dtype, shape, span.nbytes, self.inputs[name], self.reported["inputs"][name]):
+                raise _signature.mismatch(name, dtype, shape, self.inputs, "inputs")
         with nogil:
             status = tensor_write(&tensor.state, span.ptr, 0, span.nbytes)
         return <int>check(status)
 
     def run(self, inputs):
-        """Execute on host arrays by name, and return new NumPy arrays by name. Threads may call it at once."""
-        idle = self.owned()[0]
+        """Execute on host arrays and resident tensors by name, and return new NumPy arrays by name.
+
+        Only the arrays are copied. The output that aliases a resident tensor is returned as that tensor.
+        Threads may call it at once.
+        """
+        idle, idle_tensors = self.owned()
         if type(inputs) is not dict or inputs.keys() != self.inputs.keys():
             _signature.check_names(inputs, self.inputs, "inputs", True)
+        for value in inputs.values():
+            if type(value) is Tensor:
+                return self.run_with_resident(inputs, idle_tensors)
         try:
             call = idle.pop()
         except IndexError:
@@ -216,12 +231,43 @@ cdef class Model(Handle):
         finally:
             idle.append(call)
 
+    cdef dict run_with_resident(self, inputs, idle):
+        """The call lasts for one run, since a kept one would keep the caller's tensors in the core's memory."""
+        resident = {name: value for name, value in inputs.items() if type(value) is Tensor}
+        stays = {target: resident[source] for source, target in self.aliases.items() if source in resident}
+        try:
+            own_inputs, own_outputs = idle.pop()
+        except IndexError:
+            own_inputs, own_outputs = {}, {}
+        try:
+            with self.bind(own_inputs | resident, own_outputs) as call:
+                for name, tensor in call.inputs.items():
+                    if name not in resident:
+                        own_inputs[name] = tensor
+                        self.send(name, inputs[name], tensor)
+                own_outputs = {name: call.outputs[name] for name in self.outputs.keys() - self.aliases.values()}
+                call.execute()
+                return {name: stays[name] if name in stays else out.numpy() for name, out in call.outputs.items()}
+        finally:
+            idle.append((own_inputs, own_outputs))
+
+    def profile(self, path):
+        """Trace its executions until the Profile that is returned is closed, as by `with`.
+
+        The runtime then writes `path`, an NTFF file, which AWS's profiler reads together with the NEFF.
+        """
+        self.require_open()
+        profile = start_profile(self, self.state.handle, path)
+        with setup_lock():
+            self.children.add(profile)
+        return profile
+
     cdef int shut(self) except -1:
         with setup_lock():
-            calls = list(self.calls or ())
+            children = list(self.children or ())
         try:
-            for call in calls:
-                call.close()
+            for child in children:
+                child.close()
         finally:
             Handle.shut(self)
         return 0

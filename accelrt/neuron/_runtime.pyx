@@ -44,21 +44,30 @@ cdef class Runtime(Handle):
         return <int>number
 
 
+cdef object failure_to_init(dict settings):
+    """None if it has started."""
+    cdef Status status
+    with _settings.applied(settings):
+        with nogil:
+            status = vendor.nrt_init(NRT_FRAMEWORK_TYPE_NO_FW, "", "")
+    return exception_for(status) if status < 0 else None
+
+
 cdef Runtime start(dict settings):
     cdef Gate* gate = gate_of(NEURON_RUNTIME)
     cdef Runtime runtime = Runtime.__new__(Runtime)
-    cdef Status status
     runtime.version, runtime.settings, runtime.dependants = load("nrt").version, settings, WeakSet()
     _settings.refuse_async_execution(runtime.version)
     runtime.begin(&runtime.state.resource, NEURON_RUNTIME, NULL, close_runtime)
     was_initialised = atomic_load(&gate.initialised)
     atomic_store(&gate.initialised, True)
-    with _settings.applied(settings):
-        with nogil:
-            status = vendor.nrt_init(NRT_FRAMEWORK_TYPE_NO_FW, "", "")
-    if status < 0:
+    error = failure_to_init(settings)
+    if error is not None and error.name == "NRT_INVALID":
+        for ranged in _settings.as_ranges(settings):
+            if (error := failure_to_init(ranged)) is None:
+                break
+    if error is not None:
         atomic_store(&gate.initialised, was_initialised)
-        error = exception_for(status)
         raise NeuronError(error.function, error.code, error.name, _settings.why_init_failed(error.name))
     return runtime
 
@@ -68,8 +77,8 @@ cdef Runtime running_with(dict settings):
     check(pass_gate(gate_of(NEURON_RUNTIME)))
     with setup_lock():
         if current is not None and is_open(&current.state.resource):
-            if settings and settings != current.settings:
-                raise Error("the Neuron runtime is already running on other cores: call neuron.shutdown() first")
+            if not settings.items() <= current.settings.items():
+                raise Error("the Neuron runtime is already running with other settings: call neuron.shutdown() first")
             return current
         if current is not None and atomic_load(&current.state.resource.uses):
             raise Busy("the Neuron runtime is still shutting down: a call on it has not returned")
@@ -81,13 +90,14 @@ cdef Runtime running():
     return running_with({})
 
 
-def init(cores=None):
+def init(cores=None, *, bint fail_on_nan=False):
     """Start the runtime, which reserves `cores`: a count, a range of core numbers, or by default all that are visible.
 
     The first model or tensor does this by itself. After a failure it can be tried again. If another library has
     started the runtime, that library's choice of cores holds.
+    `fail_on_nan` makes a run that produces a NaN raise NumericalError, which by default it does not from runtime 2.27.
     """
-    running_with(_settings.for_cores(cores))
+    running_with(_settings.for_cores(cores) | ({_settings.FAIL_ON_NAN: "1"} if fail_on_nan else {}))
 
 
 def shutdown():

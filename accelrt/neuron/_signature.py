@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 
 from accelrt._core.tensor_info import TensorInfo, reconcile
+from accelrt.errors import FormatError
+
+Side = dict[str, TensorInfo]
 
 # Runtime 2.30 renumbered nrt_dtype_t.
 DTYPES_BEFORE_2_30 = (
@@ -22,6 +25,41 @@ def dtype_names(version: tuple[int, ...]) -> tuple[str, ...]:
 def describe(name: str, shape: tuple[int, ...], dtype: int, nbytes: int, version: tuple[int, ...]) -> TensorInfo:
     names = dtype_names(version)
     return reconcile(name, shape, names[dtype] if 0 <= dtype < len(names) else f"dtype {dtype}", nbytes)
+
+
+def _is_doubtful(info: TensorInfo) -> bool:
+    return info.note is not None or info.dtype_name == "int8"
+
+
+def _better(reported: TensorInfo, written: TensorInfo | None) -> TensorInfo:
+    if written is None or written.note or written.nbytes != reported.nbytes:
+        return reported
+    return (
+        written if reported.note or (_is_doubtful(reported) and written.dtype_name.startswith("float8")) else reported
+    )
+
+
+def corrected(inputs: Side, outputs: Side, code: bytes) -> tuple[Side, Side]:
+    """The runtime may report fp8 as int8, or no dtype. Only then is the NEFF unpacked, which can take seconds."""
+    if not any(map(_is_doubtful, (*inputs.values(), *outputs.values()))):
+        return inputs, outputs
+    from accelrt import neff
+
+    try:
+        written = neff.inspect(code)
+    except FormatError:  # the runtime has loaded it, so its report stands
+        return inputs, outputs
+    return (
+        {name: _better(info, written.inputs.get(name)) for name, info in inputs.items()},
+        {name: _better(info, written.outputs.get(name)) for name, info in outputs.items()},
+    )
+
+
+def fits(dtype: str, shape: tuple[int, ...], nbytes: int, expected: TensorInfo, reported: TensorInfo) -> bool:
+    """What the runtime reports will do as well; and where it reports no dtype, anything of the right size."""
+    if reported.note:
+        return nbytes == reported.nbytes
+    return (dtype, shape) in ((expected.dtype_name, expected.shape), (reported.dtype_name, reported.shape))
 
 
 def expectation(side: str, expected: Mapping[str, TensorInfo]) -> str:

@@ -2,21 +2,14 @@ cimport cython
 from libc.stdint cimport int64_t
 
 from accelrt._core.dtypes cimport DType
-from accelrt._core.resource cimport Handle, Resource
+from accelrt._core.neuron_memory cimport NeuronMemory, TensorState
 from accelrt._core.span cimport Span
 from accelrt._core.status cimport Status
 from accelrt.neuron._runtime cimport Runtime
-from accelrt.raw cimport nrt_tensor_t
-
-cdef struct TensorState:
-    Resource resource
-    nrt_tensor_t* handle
-    int64_t nbytes
 
 
 @cython.final
-cdef class Tensor(Handle):
-    cdef TensorState state
+cdef class Tensor(NeuronMemory):
     cdef object __weakref__
     cdef Runtime runtime
     cdef readonly tuple shape

@@ -4,14 +4,18 @@ from typing import Any, SupportsIndex, TypeVar, final
 import numpy as np
 from numpy.typing import NDArray
 
-from accelrt._core.resource import Handle
+from accelrt._core.neuron_memory import NeuronMemory
 
 _Target = TypeVar("_Target")
 _Index = SupportsIndex | slice
 
 @final
-class Tensor(Handle):
+class Tensor(NeuronMemory):
     def __init__(self, shape: int | Iterable[int], dtype: object = "float32", core: int = 0) -> None: ...
+    @staticmethod
+    def from_numpy(array: object, core: int = 0) -> Tensor: ...
+    @property
+    def _place(self) -> tuple[object, int, str]: ...
     @property
     def shape(self) -> tuple[int, ...]: ...
     @property

@@ -4,10 +4,10 @@ cimport cython
 
 from accelrt._core cimport vendor
 from accelrt._core.arguments cimport as_count, as_shape
-from accelrt._core.dtypes cimport UINT8, dtype_from, dtype_name, numpy_dtype
+from accelrt._core.dtypes cimport OPAQUE, UINT8, dtype_from, dtype_name, numpy_dtype
 from accelrt._core.layout cimport byte_size, element_bytes, rows_at
-from accelrt._core.resource cimport enter, leave
-from accelrt._core.span cimport READABLE, WRITABLE, host_span_from, shape_of
+from accelrt._core.resource cimport Resource, enter, leave
+from accelrt._core.span cimport READABLE, STRIDED, WRITABLE, host_span_from, shape_of
 from accelrt._core.status cimport NEGATIVE_ARGUMENT, NULL_POINTER, OUT_OF_BOUNDS, check, refused
 from accelrt.neuron._runtime cimport running
 from accelrt.raw cimport NRT_TENSOR_PLACEMENT_DEVICE
@@ -59,7 +59,7 @@ cdef Status free_tensor(Resource* resource) noexcept nogil:
 
 
 @cython.final
-cdef class Tensor(Handle):
+cdef class Tensor(NeuronMemory):
     """An uninitialised, C-contiguous tensor of that `shape` in the memory of a `core`. Offsets and sizes are bytes."""
 
     def __init__(self, shape, dtype="float32", core=0):
@@ -73,6 +73,8 @@ cdef class Tensor(Handle):
             raise Unsupported(f"shape {extents} takes 4 GiB or more, which needs Neuron runtime 2.30 or later")
         runtime.adopt(self, &self.state.resource, free_tensor)
         self.runtime, self.shape, self.element, self.core, self.storage = runtime, extents, element, number, object()
+        if nbytes == 0:
+            return
         with nogil:
             status = enter(&self.state.resource) or leave(
                 &self.state.resource,
@@ -80,6 +82,27 @@ cdef class Tensor(Handle):
             )
         check(status)
         self.state.nbytes = nbytes
+
+    @staticmethod
+    def from_numpy(array, core=0):
+        """A new tensor on that `core`, with the shape, the dtype and the values of a host array."""
+        cdef Span span
+        _owner = host_span_from(array, &span, READABLE | STRIDED, "array")
+        if span.dtype == OPAQUE:
+            raise TypeError(f"array has a dtype that a tensor cannot hold: {getattr(array, 'dtype', 'unknown')}")
+        if not span.contiguous:
+            import numpy
+
+            array = numpy.ascontiguousarray(array)
+        tensor = Tensor(shape_of(&span), dtype_name(span.dtype), core)
+        tensor.write(array)
+        return tensor
+
+    @property
+    def _place(self):
+        """What it shares with its slices, where in that it begins, and its dtype's name."""
+        self.require_open()
+        return self.storage, self.start, dtype_name(self.element)
 
     @property
     def nbytes(self):
@@ -156,7 +179,8 @@ cdef class Tensor(Handle):
                 &part.state.resource,
                 enter_range(&self.state, offset, nbytes) or leave(
                     &self.state.resource,
-                    vendor.nrt_tensor_allocate_slice(self.state.handle, offset, nbytes, "", &part.state.handle),
+                    vendor.nrt_tensor_allocate_slice(self.state.handle, offset, nbytes, "", &part.state.handle)
+                    if nbytes else 0,
                 ),
             )
         check(status)

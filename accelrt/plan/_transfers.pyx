@@ -4,6 +4,7 @@ cimport cython
 from libc.stdint cimport INT64_MAX, int64_t
 
 from accelrt._core.arguments cimport as_count
+from accelrt._core.neuron_memory cimport TensorState
 from accelrt._core.resource cimport enter, leave
 from accelrt._core.span cimport HOST, READABLE, STRIDED, WRITABLE, Span, require
 from accelrt._core.status cimport OUT_OF_RANGE, Status, check, refused
@@ -17,8 +18,8 @@ from accelrt.cuda._stream_steps cimport StreamState
 from accelrt.cuda._work cimport Argument, Operands
 from accelrt.cufile._requests cimport io_error
 from accelrt.cufile._state cimport Transfer
-from accelrt.cufile._transfer cimport admit, describe_transfer, file_transfer
-from accelrt.neuron._tensor cimport Tensor, TensorState, tensor_copy, tensor_read, tensor_write
+from accelrt.cufile._transfer cimport admit, describe_tensor_transfer, describe_transfer, file_transfer
+from accelrt.neuron._tensor cimport Tensor, tensor_copy, tensor_read, tensor_write
 from accelrt.plan._step cimport END_OF_FILE, Cursor, Progress, position
 
 
@@ -26,6 +27,7 @@ from accelrt.plan._step cimport END_OF_FILE, Cursor, Progress, position
 @cython.internal
 cdef class FileStep(Step):
     cdef File file
+    cdef Tensor tensor
     cdef Transfer transfer
     cdef Cursor in_file
     cdef Cursor in_buffer
@@ -54,10 +56,14 @@ cdef Step file_step(File file, buf, offset, stride, size, buf_offset, buf_stride
     cdef Span span
     cdef Status status
     step.label, step.file = "write" if write else "read", file
-    step.add_array(buf, &span, READABLE if write else WRITABLE, "buf")
     if size is None and as_count(buf_stride, "buf_stride"):
         size = buf_stride
-    describe_transfer(&step.transfer, &span, offset, size, buf_offset, write)
+    if type(buf) is Tensor:
+        step.tensor, span.nbytes = buf, buf.nbytes
+        describe_tensor_transfer(&step.transfer, step.tensor, offset, size, buf_offset, write)
+    else:
+        step.add_array(buf, &span, READABLE if write else WRITABLE, "buf")
+        describe_transfer(&step.transfer, &span, offset, size, buf_offset, write)
     step.in_file = Cursor(step.transfer.offset, as_count(stride, "stride"), INT64_MAX)
     step.in_buffer = Cursor(0, as_count(buf_stride, "buf_stride"), span.nbytes - step.transfer.size - buf_offset)
     with nogil:

@@ -7,6 +7,7 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from accelrt._core import dtypes
+from accelrt._core.neuron_memory import NeuronMemory
 from accelrt.errors import MismatchError
 from accelrt.safetensors._allocator import Allocator
 from accelrt.safetensors._checkpoint import Checkpoint, Paths
@@ -16,7 +17,7 @@ from accelrt.safetensors._header import Entry
 from accelrt.safetensors._layout import Layout
 from accelrt.safetensors._load import Progress, Slices, as_slices, new_reader, part_of
 from accelrt.safetensors._reader import needs_conversion
-from accelrt.safetensors._region import Region, is_tensor
+from accelrt.safetensors._region import NeuronRegion, Region, is_tensor
 
 
 class Unmatched(NamedTuple):
@@ -37,6 +38,9 @@ def _is_distributed(value: object) -> bool:
 
 
 def _target(name: str, array: Any) -> _Target:
+    if isinstance(array, NeuronMemory):
+        region: Region = NeuronRegion.of_tensor(array)
+        return _Target(region, region.layout.shape, ...)
     if not _is_distributed(array):
         region = Region.of(array, name, writable=True)
         return _Target(region, region.layout.shape, ...)
@@ -132,7 +136,7 @@ def load_into(
 ) -> Unmatched:
     """Read a checkpoint into the tensors of a torch module, or the arrays of a mapping. It takes what load() takes.
 
-    They may be on the host or a device, of another dtype, strided or tied. A DTensor gets this rank's shard.
+    They may be on the host, a GPU or Neuron, of another dtype, strided or tied. A DTensor gets this rank's shard.
     It returns the missing and the unexpected names. If `strict` and there are any, or if a shape differs, it raises
     MismatchError before it writes a byte.
     """

@@ -14,7 +14,6 @@ from accelrt.cufile._rows import submit_rows
 from accelrt.errors import CufileError, FormatError
 from accelrt.safetensors._header import Entry
 from accelrt.safetensors._layout import Layout
-from accelrt.safetensors._memory import wait_for
 from accelrt.safetensors._page_cache import is_mostly_uncached
 from accelrt.safetensors._region import Region
 from accelrt.safetensors._shard import Shard
@@ -96,9 +95,9 @@ class Reader:
         if not source.nbytes:
             return
         if source.is_contiguous and target.is_contiguous and not needs_conversion(entry, target):
-            self.read(entry.shard, source.start, source.nbytes, target.array, target.device is not None)
+            self.read(entry.shard, source.start, source.nbytes, target.array, target.on_gpu)
         else:
-            wait_for(target.array)
+            target.wait()
             self._read_piece(entry, source, target)
 
     def _read_piece(self, entry: Entry, source: Layout, target: Region) -> None:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from accelrt._core import dtypes
 from accelrt.safetensors._format import TORCH_F4
 from accelrt.safetensors._layout import Layout, Runs
-from accelrt.safetensors._memory import copy_rows, describe
+from accelrt.safetensors._memory import copy_rows, describe, wait_for
 
 
 def is_tensor(value: object) -> bool:
@@ -27,7 +27,7 @@ class Region(NamedTuple):
     is_contiguous: bool  # the whole array
     layout: Layout
     dtype_name: str
-    device: int | None
+    device: Any  # None for the host, a GPU's ordinal, or a Neuron tensor's storage
 
     @classmethod
     def of(cls, array: Any, name: str, *, writable: bool) -> "Region":
@@ -36,6 +36,14 @@ class Region(NamedTuple):
         owner, address, shape, strides, itemsize, dtype_name, device = describe(plain, f"tensor {name!r}", writable)
         layout = Layout(address, shape, strides, itemsize) if strides else Layout.contiguous(address, shape, itemsize)
         return cls(plain, owner, address, not strides, layout, TORCH_F4 if is_packed else dtype_name, device)
+
+    @property
+    def on_gpu(self) -> bool:
+        return isinstance(self.device, int)
+
+    def wait(self) -> None:
+        """Wait for the streams that may be using it."""
+        wait_for(self.array)
 
     def halves(self) -> list["Region"]:
         return [self._replace(layout=half) for half in self.layout.halves()]
@@ -90,3 +98,25 @@ class Region(NamedTuple):
         flat = torch.from_numpy(numpy.ascontiguousarray(values).reshape(-1).view("uint8"))
         result = flat.view(getattr(torch, dtype_name)).to(self.array.dtype)
         return result.view(torch.uint8).numpy().view(raw).reshape(values.shape)
+
+
+class NeuronRegion(Region):
+    """A Neuron tensor to load into. It has no address, so its place in its storage stands for one."""
+
+    __slots__ = ()
+
+    @classmethod
+    def of_tensor(cls, tensor: Any) -> "NeuronRegion":
+        storage, start, dtype_name = tensor._place
+        address = start + 1  # 0 would mean that it has no memory
+        layout = Layout.contiguous(address, tensor.shape, dtypes.itemsize(dtype_name))
+        return cls(tensor, tensor, address, True, layout, dtype_name, storage)
+
+    def wait(self) -> None:
+        """It has no streams."""
+
+    def put(self, values: Any) -> None:
+        """It is contiguous, and so is each of its halves."""
+        import numpy
+
+        self.array.write(numpy.ascontiguousarray(values).reshape(-1).view("uint8"), self.layout.start - self.address)

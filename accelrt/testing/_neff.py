@@ -9,7 +9,7 @@ from math import prod
 Tensors = Mapping[str, tuple[Sequence[int], str]]
 
 
-def pack(members: Mapping[str, bytes]) -> bytes:
+def pack(members: Mapping[str, bytes], logical_core_size: int = 0) -> bytes:
     import gzip
     import tarfile
 
@@ -20,10 +20,17 @@ def pack(members: Mapping[str, bytes]) -> bytes:
             member.size = len(content)
             tar.addfile(member, io.BytesIO(content))
     payload = gzip.compress(archive.getvalue(), 1, mtime=0)
-    return struct.pack("<5Q", 2, 1024, len(payload), 2, 0).ljust(1024, b"\0") + payload
+    return struct.pack("<5Q512xI", 2, 1024, len(payload), 2, 0, logical_core_size).ljust(1024, b"\0") + payload
 
 
-def make_neff(inputs: Tensors, outputs: Tensors, *, name: str = "model", target: str = "cayman") -> bytes:
+def make_neff(
+    inputs: Tensors,
+    outputs: Tensors,
+    *,
+    name: str = "model",
+    target: str = "cayman",
+    logical_core_size: int | None = None,
+) -> bytes:
     """A NEFF for the simulator alone, from name -> (shape, dtype). `name` tells apart two with one signature."""
     from accelrt._core.dtypes import to_numpy
 
@@ -40,4 +47,6 @@ def make_neff(inputs: Tensors, outputs: Tensors, *, name: str = "model", target:
         "sg00/def.json": {"var": variables},
         "sg00/tensor_map.json": layouts,
     }
-    return pack({member: json.dumps(document).encode() for member, document in documents.items()})
+    return pack(
+        {member: json.dumps(document).encode() for member, document in documents.items()}, logical_core_size or 0
+    )

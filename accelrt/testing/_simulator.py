@@ -161,8 +161,11 @@ class Simulator:
 
         self._kernels.register_source(Source(source, options, headers or {}, include_dirs))
 
-    def register_model(self, neff: str | os.PathLike[str] | bytes, function: Callable[..., object]) -> None:
-        """Run function(inputs) -> outputs, both dicts of NumPy arrays, for each execution of that NEFF."""
+    def register_model(self, neff: str | os.PathLike[str] | bytes, function: Callable[..., object] | None) -> None:
+        """Run function(inputs) -> outputs, both dicts of NumPy arrays, for each execution of that NEFF.
+
+        With None, a model that is loaded later executes at once and leaves its outputs as they are.
+        """
         self._models.register(neff if isinstance(neff, bytes) else Path(neff).read_bytes(), function)  # type: ignore[arg-type]
 
     @property

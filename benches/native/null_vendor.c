@@ -113,3 +113,11 @@ NRT_STATUS nrt_get_model_tensor_info(nrt_model_t *model, nrt_tensor_info_array_t
 NRT_STATUS nrt_execute(nrt_model_t *model, const nrt_tensor_set_t *inputs, nrt_tensor_set_t *outputs) {
     return null_execute_microseconds ? usleep(null_execute_microseconds) : 0;
 }
+
+/* The host memory that stands for every tensor, so that a write costs one copy; or NULL. */
+char *null_tensor_bytes;
+
+NRT_STATUS nrt_tensor_write(nrt_tensor_t *tensor, const void *source, size_t offset, size_t size) {
+    if (null_tensor_bytes) __builtin_memcpy(null_tensor_bytes + offset, source, size);
+    return 0;
+}

@@ -127,3 +127,6 @@ OPTIONAL NRT_STATUS nrt_tensor_read(const nrt_tensor_t *tensor, void *target, si
 OPTIONAL NRT_STATUS nrt_tensor_write(nrt_tensor_t *tensor, const void *source, size_t offset, size_t size);
 OPTIONAL NRT_STATUS nrt_tensor_copy(const nrt_tensor_t *source, size_t source_offset, nrt_tensor_t *target, size_t target_offset, size_t size);
 OPTIONAL NRT_STATUS nrt_tensor_memset(nrt_tensor_t *tensor, uint64_t offset, int value, size_t size);
+
+OPTIONAL NRT_STATUS nrt_profile_start(nrt_model_t *model, const char *filename);
+OPTIONAL NRT_STATUS nrt_profile_stop(const char *filename);

@@ -8,7 +8,39 @@ SIM_STAND_IN;
 
 static pid_t started_in;
 static bool closed;
-static uint32_t reserved;
+static uint32_t reserved, joined;
+static bool started_to_report_nan;
+
+enum { FIRST_WITH_LOGICAL_CORES = NRT_INSTANCE_TRN2, CORES_OF_A_DEVICE = 8 };
+
+static bool is_set(const char *name, const char *value) { return getenv(name) && !strcmp(getenv(name), value); }
+
+static bool has_logical_cores(void) {
+    return sim.nrt_family >= FIRST_WITH_LOGICAL_CORES && sim.nrt_family != NRT_INSTANCE_INF2E;
+}
+
+uint32_t logical_core_size(void) {
+    if (started_in) return joined;
+    return has_logical_cores() && !is_set("NEURON_LOGICAL_NC_CONFIG", "1") ? 2 : 1;
+}
+
+bool share_memory(int core, int other) {
+    return core == other || (has_logical_cores() && logical_core_size() == 1 && core / 2 == other / 2);
+}
+
+/* AWS does not say when the runtime reads these, so they count at the start and at a load. */
+bool reports_nan(void) {
+    return sim.nrt_minor < 27 || (started_in && started_to_report_nan) || is_set("NEURON_FAIL_ON_NAN", "1") ||
+           is_set("NEURON_RT_NUMERICAL_ERRORS_VERBOSITY", "critical");
+}
+
+/* After Trn1 a count is of one core or of whole devices. A posed machine may have less than a device. */
+static bool is_allowed_count(void) {
+    const char *range = getenv("NEURON_RT_VISIBLE_CORES");
+    uint32_t count = visible_cores();
+    if (started_in || (range && *range) || !has_logical_cores()) return true;
+    return count == 1 || count == sim.nrt_cores || count % (CORES_OF_A_DEVICE / logical_core_size()) == 0;
+}
 
 NRT_STATUS runtime_state(void) {
     if (!started_in) return closed ? NRT_CLOSED : NRT_UNINITIALIZED;
@@ -31,7 +63,8 @@ uint32_t visible_cores(void) {
 NRT_STATUS nrt_init(nrt_framework_type_t framework, const char *framework_version, const char *plugin_version) {
     SIM_MAY_FAIL(NRT_FAILURE);
     if (!framework || !framework_version || !plugin_version || !visible_cores()) return NRT_INVALID;
-    reserved = visible_cores();
+    if (!is_allowed_count()) return NRT_INVALID;
+    reserved = visible_cores(), joined = logical_core_size(), started_to_report_nan = reports_nan();
     if (!started_in) started_in = getpid();
     return runtime_state();
 }

@@ -28,6 +28,9 @@ typedef struct {
 
 NRT_STATUS runtime_state(void);
 uint32_t visible_cores(void);
+uint32_t logical_core_size(void);
+bool reports_nan(void);
+bool share_memory(int core, int other);
 nrt_tensor_t *member_named(const tensor_set *set, const char *name);
 
 #define RUNTIME_CALL() \

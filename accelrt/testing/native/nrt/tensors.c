@@ -15,7 +15,7 @@ static bool within(const tensor *whole, size_t offset, size_t size) {
 NRT_STATUS nrt_tensor_allocate(nrt_tensor_placement_t placement, int core, size_t size, const char *name,
                                nrt_tensor_t **handle) {
     RUNTIME_CALL();
-    if (placement != NRT_TENSOR_PLACEMENT_DEVICE || (uint32_t)core >= visible_cores()) return NRT_INVALID;
+    if (!size || placement != NRT_TENSOR_PLACEMENT_DEVICE || (uint32_t)core >= visible_cores()) return NRT_INVALID;
     if (size >> 32 && sim.nrt_minor < 30) {
         sim_violation(0, "4 GiB or more is undefined before 2.30");
         return NRT_INVALID;
@@ -32,7 +32,7 @@ NRT_STATUS nrt_tensor_allocate_slice(const nrt_tensor_t *handle, size_t offset, 
                                      nrt_tensor_t **part) {
     RUNTIME_CALL();
     GET(tensor, whole, handle);
-    if (!within(whole, offset, size)) return NRT_INVALID;
+    if (!size || !within(whole, offset, size)) return NRT_INVALID;
     make_tensor(whole->storage, whole->bytes + offset, size, part);
     return NRT_SUCCESS;
 }

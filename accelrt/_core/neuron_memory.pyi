@@ -1,0 +1,11 @@
+from typing import final
+
+from typing_extensions import disjoint_base
+
+from accelrt._core.resource import Handle
+
+@disjoint_base
+class NeuronMemory(Handle): ...
+
+@final
+class TensorUse: ...
