@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 RUN = $(VENV)/bin/python
 
-.PHONY: demo demo-torch test test-packaging test-thread-engine test-vendor test-torch test-cuda12 bench hardware hardware-pack soak lint build clean
+.PHONY: demo demo-torch test test-packaging test-thread-engine test-vendor test-torch test-cuda12 test-vllm bench bench-vllm reference hardware hardware-pack soak lint build clean
 .PRECIOUS: $(VENV)/has-% $(VENV)-%/ready
 
 demo: build $(VENV)/has-demo
@@ -15,7 +15,7 @@ demo-torch: build $(VENV)-torch/ready
 test: build $(VENV)/has-test $(VENV)/has-reference
 	$(RUN) -m pytest -m "not vendor and not cuda12 and not packaging" $(ARGS)
 
-test-packaging: build $(VENV)/has-test
+test-packaging: build $(VENV)/has-test $(VENV)/has-packaging
 	$(RUN) -m pytest -m packaging $(ARGS)
 
 # `make test` takes io_uring where it works. This runs the tests that do file I/O on the other engine.
@@ -25,12 +25,19 @@ test-thread-engine: build $(VENV)/has-test $(VENV)/has-reference
 test-vendor: build $(VENV)/has-test $(VENV)/has-vendor
 	$(RUN) -m pytest -m vendor $(ARGS)
 
-test-torch test-cuda12: test-%: build $(VENV)-%/ready
+test-torch test-cuda12 test-vllm: test-%: build $(VENV)-%/ready
 	$(VENV)-$*/bin/python -m pytest -m $* $(ARGS)
 
 # The comparisons with fio are skipped where it is not installed.
 bench: build $(VENV)/has-bench
 	$(RUN) -m pytest benches $(ARGS)
+
+bench-vllm: build $(VENV)-vllm/ready
+	$(VENV)-vllm/bin/python -m pytest benches/bench_vllm.py $(ARGS)
+
+# The API reference, in build/reference/index.html.
+reference: build $(VENV)/has-docs
+	$(RUN) -m sphinx --quiet --fail-on-warning --fresh-env docs/reference build/reference
 
 # On a connected machine: put all that `make hardware` needs in .hardware.
 hardware-pack: $(VENV)/has-build $(VENV)/has-demo $(VENV)/has-reference
@@ -71,6 +78,16 @@ $(VENV)-%/ready: requirements/%.txt requirements/test.txt | $(RUN)
 	@$(@D)/bin/python -m pip install --quiet --disable-pip-version-check -r $< >&2
 	@touch $@
 
+# It sees the packages of $(VENV)-torch, and accelrt's entry points as an installation would give them.
+SITE = -c 'import site; print(site.getsitepackages()[0])'
+$(VENV)-vllm/ready: requirements/vllm.txt pyproject.toml $(VENV)-torch/ready
+	@$(RUN) -m venv $(@D)
+	@printf '%s\n' "$(CURDIR)" "$$($(VENV)-torch/bin/python $(SITE))" > "$$($(@D)/bin/python $(SITE))/accelrt.pth"
+	@$(@D)/bin/python -m pip install --quiet --disable-pip-version-check -r $< >&2
+	@$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --no-deps --no-compile vllm==0.36.0 >&2
+	@$(RUN) setup.py --quiet egg_info --egg-base "$$($(@D)/bin/python $(SITE))" >&2
+	@touch $@
+
 clean:
-	rm -rf build $(VENV) $(VENV)-torch $(VENV)-cuda12 accelrt/testing/lib
+	rm -rf build $(VENV) $(VENV)-torch $(VENV)-cuda12 $(VENV)-vllm accelrt/testing/lib
 	find accelrt \( -name '*.so' -o -name '*.pxi' -o -name _tables.py \) -delete

@@ -15,6 +15,7 @@ HEADERS = sorted(map(str, [*Path("include").rglob("*.h"), *Path("accelrt").rglob
 COMPILE_FLAGS = [] if "-fsanitize" in os.environ.get("CFLAGS", "") else ["-O3", "-g0"]
 # CFLAGS=-O0 builds several times as fast. The simulator's arithmetic stays optimised.
 CYTHON_FLAGS = [] if "-O0" in os.environ.get("CFLAGS", "") else COMPILE_FLAGS
+DEBUG_MACROS = [] if CYTHON_FLAGS else [("ACCELRT_DEBUG", "1")]  # see _core/invariant.pxd
 GENERATED_CODE_FLAGS = ["-Wno-unused-function", "-Wno-discarded-qualifiers"]
 
 DIRECTIVES = {
@@ -42,6 +43,7 @@ def cython_module(source: Path) -> Extension:
         define_macros=[
             ("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION"),
             ("CYTHON_COMPRESS_STRINGS", "0"),  # or importing accelrt imports zlib
+            *DEBUG_MACROS,
         ],
         extra_compile_args=[*CYTHON_FLAGS, "-fno-plt", "-fvisibility=hidden", *GENERATED_CODE_FLAGS],
     )

@@ -27,7 +27,7 @@ from accelrt.cublas cimport _blas
 from accelrt.cublas._gemm cimport Gemm, describe_matrix
 from accelrt.cublaslt cimport _linear
 from accelrt.cuda cimport _context, _event, _graph, _kernel, _stream, _stream_steps
-from accelrt.cuda._batch cimport enqueue_batch
+from accelrt.cuda._copy_many cimport enqueue_batch
 from accelrt.cuda._export cimport one_stream_for
 from accelrt.cuda._memory cimport Memory
 from accelrt.cuda._moves cimport Copy, Fill, copy_on, fill_on

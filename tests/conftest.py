@@ -19,7 +19,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-LARGE_PACKAGES = ("vendor", "torch", "cuda12")  # the markers of the tests that need an environment of their own
+LARGE_PACKAGES = ("vendor", "torch", "cuda12", "vllm")  # the markers of the tests that need an environment of their own
 WITHOUT_TORCH = pytest.StashKey[str]()
 
 

@@ -68,7 +68,7 @@ def signature(function: Any) -> str:
     function = inspect.unwrap(function)
     if inspect.isfunction(function) or inspect.ismethod(function):
         return normalised(python_parameters(function))
-    return normalised(function.__text_signature__[1:-1])
+    return normalised(function.__text_signature__[1:-1].replace("accelrt._core.precision.Math.", ""))
 
 
 def constructor(cls: type) -> str | None:
@@ -81,7 +81,7 @@ def constructor(cls: type) -> str | None:
         return normalised(", ".join(map(str, fields)))
     if inspect.isfunction(vars(owner)["__init__"]):
         return signature(vars(owner)["__init__"])
-    # A compiled class does not keep its constructor's signature.
+    # The source says whether it only raises, and cannot be out of date as a docstring can.
     source = (ROOT / f"{owner.__module__.replace('.', '/')}.pyx").read_text()
     found = re.search(rf"^cdef class {owner.__name__}\b.*?def __init__\((.*?)\):\s+(\w*)", source, re.M | re.S)
     assert found, f"no __init__ in the source of {owner.__name__}"

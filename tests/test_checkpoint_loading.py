@@ -135,11 +135,15 @@ def test_only_what_is_not_cached_is_read_directly(file, random, monkeypatch):
     save_file(expected := {"x": random.random(4 * MIB)}, file)
     submit, directs = safetensors._reader.submit_rows, []
     monkeypatch.setattr(safetensors._reader, "submit_rows", lambda *given: directs.append(given[2]) or submit(*given))
-    for is_cold, cached in [(False, False), (True, False), (True, True)]:
-        if is_cold and not evict(file):
-            pytest.skip("the file system keeps its files in memory, or will not say")
-        np.testing.assert_equal(safetensors.load(file, cached=cached), expected)
-    assert directs == [False, True, False]
+    for is_cold, cached, is_direct in [(False, False, False), (True, False, True), (True, True, False)]:
+        for _ in range(10):  # a sampled page can arrive before the thread runs again, and a cached one can be evicted
+            if is_cold and not evict(file):
+                pytest.skip("the file system keeps its files in memory, or will not say")
+            directs.clear()
+            np.testing.assert_equal(safetensors.load(file, cached=cached), expected)
+            if directs == [is_direct] or cached:
+                break
+        assert directs == [is_direct]
 
 
 def test_device_memory_is_not_lost_to_rounding(file, simulator, monkeypatch):

@@ -106,7 +106,7 @@ def test_a_failed_switch_leaves_no_wrong_mode(blas, simulator, then):
 
 
 @pytest.mark.threads
-def test_threads_each_get_their_mode(blas, simulator):  # fault 22
+def test_threads_each_get_their_mode(blas, simulator):
     simulator.delay("cublasSgemm_v2", 0.0005)
     modes = [Math.FP32, Math.TF32] * 40
     with ThreadPoolExecutor(4) as pool:
@@ -124,7 +124,7 @@ def test_using_a_blas_inside_its_lock_raises(blas):
 
 
 @pytest.mark.threads
-def test_a_waiter_does_not_keep_the_gil_from_the_holder():  # fault 21
+def test_a_waiter_does_not_keep_the_gil_from_the_holder():
     code = """
         blas, a, out = cublas.Blas(cuda.Stream()), cuda.to_device(np.eye(2)), cuda.empty((2, 2), "float64")
         waiter = threading.Thread(target=blas.gemm, args=(a, a, out))
@@ -147,7 +147,7 @@ def test_a_blas_holds_its_stream():
 
 
 @pytest.mark.simulator
-def test_a_million_dropped_temporaries_take_flat_memory():  # fault 32
+def test_a_million_dropped_temporaries_take_flat_memory():
     code = """
         from support import axpy_kernel
         def resident(): return int(open("/proc/self/statm").read().split()[1]) * 4096

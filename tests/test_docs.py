@@ -12,7 +12,7 @@ from support import ROOT, add_neff, compile_library, run, run_python, save_file
 
 import accelrt
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 MODULES = [
     "",
     ".cuda",
@@ -89,7 +89,7 @@ def test_links_lead_somewhere():
         (page, link) for page in PAGES for link in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text(encoding="utf-8"))
     ]
     assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
-    assert {f"docs/{page.name}" for page in PAGES[1:]} <= {link for _, link in links}
+    assert {str(page.relative_to(ROOT)) for page in PAGES[1:]} <= {link for _, link in links}
 
 
 def public_members(kind):

@@ -24,7 +24,7 @@ def place(request):
     return PLACES[request.param]
 
 
-def test_reads_around_the_end(path, data, backend, place):  # fault 15
+def test_reads_around_the_end(path, data, backend, place):
     buffer = place(np.zeros(100, "uint8"))
     with cufile.File(path, backend=backend) as file:
         assert file.read(buffer, 7) == 100 and (to_host(buffer) == data[7:107]).all()
@@ -90,7 +90,7 @@ def test_a_short_direct_read_leaves_the_rest_of_an_aligned_buffer(path, data):
     assert (buffer[: len(data)] == data).all() and (buffer[len(data) :] == 7).all()
 
 
-def test_offsets_past_4_gib(tmp_path, backend, place, data):  # fault 16
+def test_offsets_past_4_gib(tmp_path, backend, place, data):
     back = place(np.zeros_like(data))
     with cufile.File(tmp_path / "sparse", "w+", backend) as file:
         file.write(place(data), 2**32 + 5)
@@ -99,7 +99,7 @@ def test_offsets_past_4_gib(tmp_path, backend, place, data):  # fault 16
 
 
 @pytest.mark.skipif(sanitized, reason="too slow under a sanitizer")
-def test_one_read_over_2_gib(tmp_path):  # fault 16
+def test_one_read_over_2_gib(tmp_path):
     buffer = np.empty(2**31 + 10, "uint8")
     buffer[-20:] = 9
     with cufile.File(tmp_path / "sparse", "w+") as file:
@@ -142,7 +142,7 @@ def test_a_failed_open_names_the_cause_and_loses_nothing(path, data, tmp_path, o
     assert path.read_bytes() == data.tobytes() and open_descriptors() == before
 
 
-def test_bad_destinations_are_left_unchanged(path, backend):  # fault 13
+def test_bad_destinations_are_left_unchanged(path, backend):
     frozen, whole, immutable = np.zeros(8, "uint8"), np.zeros(16, "uint8"), bytes(8)
     frozen.flags.writeable = False
     with cufile.File(path, backend=backend) as file:
@@ -163,7 +163,7 @@ def test_bad_destinations_are_left_unchanged(path, backend):  # fault 13
     assert not (frozen.any() or whole.any() or any(immutable))
 
 
-def test_transfers_wait_for_enqueued_work(tmp_path, backend, stream):  # fault 31
+def test_transfers_wait_for_enqueued_work(tmp_path, backend, stream):
     x, seen = filled(1000, 0), cuda.empty(1000)
     with cufile.File(tmp_path / "file", "w+", backend) as file:
         for value, (write, read) in enumerate(
@@ -182,13 +182,13 @@ def test_transfers_wait_for_enqueued_work(tmp_path, backend, stream):  # fault 3
             assert (seen.numpy() == -1).all() and (x.numpy() == value).all()
 
 
-def test_a_full_disk_is_an_error(place):  # fault 18
+def test_a_full_disk_is_an_error(place):
     with cufile.File("/dev/full", "w") as file, pytest.raises(OSError, match="/dev/full") as caught:
         file.write(place(np.zeros(10, "uint8")))
     assert caught.value.errno == errno.ENOSPC
 
 
-def test_the_size_limit_is_never_a_short_success(tmp_path, backend):  # fault 18
+def test_the_size_limit_is_never_a_short_success(tmp_path, backend):
     code = """
         import errno, resource
         file = cufile.File(sys.argv[1], "w", sys.argv[2], device=0)
@@ -204,7 +204,7 @@ def test_the_size_limit_is_never_a_short_success(tmp_path, backend):  # fault 18
 
 
 @pytest.mark.parametrize("function", ["cuFileRead", "cuFileWrite"])
-def test_each_form_of_cufile_failure(path, simulator, function):  # fault 11
+def test_each_form_of_cufile_failure(path, simulator, function):
     with cufile.File(path, "r+", "cufile") as file:
         transfer = file.read if function == "cuFileRead" else file.write
         for code in (5022, -5022):
@@ -274,7 +274,7 @@ def test_registered_buffers_are_used_by_their_base(path, data, simulator):
         ("os.access = lambda *_: True; os.uname = lambda: os.uname_result(['5.15-microsoft-WSL2'] * 5)", "WSL"),
     ],
 )
-def test_machines_where_cufile_cannot_run(machine, reason, path, tmp_path):  # fault 8
+def test_machines_where_cufile_cannot_run(machine, reason, path, tmp_path):
     spins = fake_library("cufile", tmp_path / "lib.so", extra="long cuFileDriverOpen(void) { for (;;); }")
     code = f"""
         testing.start(["cuda"])
@@ -292,7 +292,7 @@ def test_machines_where_cufile_cannot_run(machine, reason, path, tmp_path):  # f
 
 @pytest.mark.simulator
 @pytest.mark.parametrize(("settings", "logs"), [('// "dir": "/x",', False), ('"dir": ".", // mine', True)])
-def test_opening_the_driver_spares_stdin_and_the_folder(tmp_path, settings, logs):  # faults 9 and 10
+def test_opening_the_driver_spares_stdin_and_the_folder(tmp_path, settings, logs):
     rude = """int accelrt_stand_in, close(int), creat(const char *, int); char *getenv(const char *);
         long cuFileDriverOpen(void) {
             if (!getenv("CUFILE_LOGFILE_PATH")) creat("cufile.log", 0600);

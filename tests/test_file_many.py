@@ -63,7 +63,7 @@ def test_futures_work_with_asyncio(tmp_path, backend, data):
     assert (x.numpy() == data[:100]).all()
 
 
-def test_a_future_holds_its_buffer_and_its_file(path, simulator):  # fault 14
+def test_a_future_holds_its_buffer_and_its_file(path, simulator):
     host = np.empty(1000, "uint8")
     alive = weakref.ref(host)
     with simulator.hold("cuFileRead"):

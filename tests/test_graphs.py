@@ -69,7 +69,7 @@ def test_a_second_stream_can_join(stream):
     assert (y.numpy() == 5).all()
 
 
-def test_frees_wait_for_the_end_of_a_capture(stream, simulator):  # fault 33
+def test_frees_wait_for_the_end_of_a_capture(stream, simulator):
     x, cycle = filled(4, 0), [cuda.empty(4), cuda.empty_pinned(4), cublas.Blas(cuda.Stream()), axpy_kernel()]
     cycle.append(cycle)
     with stream.capture() as graph:
@@ -82,7 +82,7 @@ def test_frees_wait_for_the_end_of_a_capture(stream, simulator):  # fault 33
     assert (x.numpy() == 1).all()
 
 
-def test_blocking_calls_raise_and_the_capture_survives(stream, path):  # fault 33
+def test_blocking_calls_raise_and_the_capture_survives(stream, path):
     x, dnn, file = filled(4, 0), cudnn.Dnn(stream), cufile.File(path, device=0)
     plan = accelrt.Plan()
     plan.synchronize(stream)
@@ -110,7 +110,7 @@ def test_blocking_calls_raise_and_the_capture_survives(stream, path):  # fault 3
     assert (x.numpy() == 1).all()
 
 
-def test_another_librarys_capture_survives_a_free(stream):  # fault 33
+def test_another_librarys_capture_survives_a_free(stream):
     driver, handle, graph = ctypes.CDLL(accelrt.load("cuda").path), ctypes.c_void_p(stream.handle), ctypes.c_void_p()
     garbage, x = cuda.empty(4), cuda.empty(4)
     with cuda.get_context(0):

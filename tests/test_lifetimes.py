@@ -16,7 +16,7 @@ forks = pytest.mark.skipif(support.sanitized, reason="a child may inherit a sani
 
 
 @pytest.mark.parametrize("make", calls.EVERY)
-def test_close_beside_a_running_call(make, simulator):  # fault 23
+def test_close_beside_a_running_call(make, simulator):
     use = make()
     simulator.reset()
     with ThreadPoolExecutor(3) as pool:
@@ -38,7 +38,7 @@ def test_close_beside_a_running_call(make, simulator):  # fault 23
 
 
 @pytest.mark.parametrize("make", [make for make in calls.EVERY if make is not calls.array])
-def test_the_last_reference_goes_beside_a_running_call(make, simulator):  # fault 23
+def test_the_last_reference_goes_beside_a_running_call(make, simulator):
     use = make()
     release = use.release
     simulator.reset()
@@ -56,7 +56,7 @@ def test_the_last_reference_goes_beside_a_running_call(make, simulator):  # faul
 
 @pytest.mark.simulator
 @pytest.mark.parametrize("inside", ["held", "looping"])
-def test_exit_with_live_handles_and_daemon_threads(inside):  # fault 19
+def test_exit_with_live_handles_and_daemon_threads(inside):
     code = """
         import atexit, calls
         uses = [make() for make in calls.EVERY]
@@ -78,7 +78,7 @@ def test_exit_with_live_handles_and_daemon_threads(inside):  # fault 19
     assert run_python(code, inside).stderr == ""
 
 
-def test_exit_with_enqueued_work_and_an_open_capture():  # fault 19
+def test_exit_with_enqueued_work_and_an_open_capture():
     code = """
         stream, other, x = cuda.Stream(), cuda.Stream(), cuda.empty(1 << 20)
         exported, blas = x.__dlpack__(), cublas.Blas(stream)
@@ -102,7 +102,7 @@ def in_child(work):
 
 
 @forks
-def test_a_forked_child_is_refused_and_frees_nothing():  # fault 20
+def test_a_forked_child_is_refused_and_frees_nothing():
     code = """
 import calls
 makers = [calls.stream, calls.array, calls.blas] if "simulator" not in globals() else calls.EVERY
@@ -126,7 +126,7 @@ for use in uses:
 
 @forks
 @pytest.mark.simulator
-def test_fork_while_locks_are_held_and_the_pool_is_busy(tmp_path):  # fault 20
+def test_fork_while_locks_are_held_and_the_pool_is_busy(tmp_path):
     code = f"""
 import calls
 from concurrent.futures import ThreadPoolExecutor
@@ -279,7 +279,7 @@ def test_objects_that_were_never_initialised_do_not_crash():
                         getattr(blank, name)(*arguments)
         print(len(classes))
     """
-    assert run_python(code).stdout == "20\n"
+    assert run_python(code).stdout == "21\n"
 
 
 SLOW_COMPILER = """
@@ -291,7 +291,7 @@ __attribute__((destructor)) static void tear_down(void) { if (compiling) __built
 
 @forks
 @pytest.mark.simulator
-def test_fork_and_exit_during_a_compile(tmp_path):  # faults 19 and 20
+def test_fork_and_exit_during_a_compile(tmp_path):
     code = """
 import ctypes
 compiling = ctypes.c_int.in_dll(ctypes.CDLL(accelrt.load("nvrtc").path), "compiling")

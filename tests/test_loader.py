@@ -111,7 +111,7 @@ def test_driver_only_comes_before_any_probe(tmp_path):
     assert run_python(code, devices=False, env={"ACCELRT_LIB_CUBLAS": trap}).stdout == "False False\n"
 
 
-def test_a_stub_driver_is_called_one(tmp_path):  # fault 1
+def test_a_stub_driver_is_called_one(tmp_path):
     stub = fake_library("cuda", tmp_path / "libcuda.so.1", returns=34)
     code = """
         assert cuda.state() is cuda.State.INIT_FAILED and cuda.device_uuid() is None
@@ -128,7 +128,7 @@ SONAMES |= {"cublaslt": "libcublasLt.so.13", "cudnn": "libcudnn.so.9", "nvrtc": 
 
 
 @pytest.mark.parametrize("damage", ["truncated", "libgone.so"])
-def test_damaged_files_give_the_cause(damage, tmp_path):  # fault 2
+def test_damaged_files_give_the_cause(damage, tmp_path):
     gone = compile_library("", tmp_path / "libgone.so", "-Wl,-soname,libgone.so")
     for name, soname in SONAMES.items():
         library = fake_library(name, tmp_path / soname, flags=["-Wl,--no-as-needed", gone] * (damage != "truncated"))
@@ -144,7 +144,7 @@ print(cuda.state().name)
     assert run_python(NO_WHEELS + code, devices=False, env={"LD_LIBRARY_PATH": tmp_path}).stdout == "LOAD_FAILED\n"
 
 
-def test_a_wheel_with_only_a_versioned_name_loads(tmp_path):  # fault 3
+def test_a_wheel_with_only_a_versioned_name_loads(tmp_path):
     (tmp_path / "nvidia/cublas/lib").mkdir(parents=True)
     library = fake_library("cublas", tmp_path / "nvidia/cublas/lib/libcublas.so.12")
     code = f"sys.path.append('{tmp_path}'); print(accelrt.load('cublas').path)"
@@ -152,7 +152,7 @@ def test_a_wheel_with_only_a_versioned_name_loads(tmp_path):  # fault 3
 
 
 @pytest.mark.parametrize("name", ["cublas", "cudnn"])
-def test_a_copy_in_the_process_is_used(name, tmp_path):  # fault 4
+def test_a_copy_in_the_process_is_used(name, tmp_path):
     theirs = fake_library(name, tmp_path / "theirs.so", extra=STAND_IN, flags=[f"-Wl,-soname,{SONAMES[name]}"])
     fake_library(name, tmp_path / SONAMES[name], extra=STAND_IN)
     code = f"""
@@ -163,14 +163,14 @@ def test_a_copy_in_the_process_is_used(name, tmp_path):  # fault 4
     assert run_python(code, devices=False, env={"LD_LIBRARY_PATH": tmp_path}).stdout == f"{theirs} False\n"
 
 
-def test_a_missing_part_of_cudnn_is_named(tmp_path):  # fault 5
+def test_a_missing_part_of_cudnn_is_named(tmp_path):
     library = fake_library("cudnn", tmp_path / "libcudnn.so.9")
     fake_library("cudnn", tmp_path / "libcudnn_graph.so.9")
     done = run_python("accelrt.load('cudnn')", devices=False, env={"ACCELRT_LIB_CUDNN": library}, status=1)
     assert "LibraryUnavailable" in done.stderr and "libcudnn_ops.so.9" in done.stderr
 
 
-def test_nvrtc_finds_its_builtins_without_an_rpath(tmp_path):  # fault 6
+def test_nvrtc_finds_its_builtins_without_an_rpath(tmp_path):
     compile_library("", tmp_path / "libnvrtc-builtins.so.13.0", "-Wl,-soname,libnvrtc-builtins.so.13.0")
     like_13_0 = """void *dlopen(const char *, int);
         long nvrtcCompileProgram(void) { return dlopen("libnvrtc-builtins.so.13.0", 2) ? 0 : 7; }"""
@@ -180,7 +180,7 @@ def test_nvrtc_finds_its_builtins_without_an_rpath(tmp_path):  # fault 6
 
 
 @pytest.mark.parametrize("visible", ["", "GPU-8932f937-d72c-4106-c12f-20bd9faed9f6", "MIG-1/2/3,x"])
-def test_visible_devices_is_left_to_the_driver(visible):  # fault 7
+def test_visible_devices_is_left_to_the_driver(visible):
     done = run_python("print(cuda.device_count(), cuda.device_uuid(1))", env={"CUDA_VISIBLE_DEVICES": visible})
     assert done.stdout == "2 GPU-a0a1a2a3-a4a5-a6a7-a8a9-aaabacadae01\n"
 

@@ -91,7 +91,7 @@ def test_init_chooses_cores(simulator):
     neuron.shutdown()
 
 
-def test_busy_is_told_from_absent_and_tried_again(simulator):  # fault 25
+def test_busy_is_told_from_absent_and_tried_again(simulator):
     simulator.pose_as_neuron(cores=0)
     with pytest.raises(accelrt.NeuronError, match="no Neuron device"):
         neuron.init()
@@ -102,7 +102,7 @@ def test_busy_is_told_from_absent_and_tried_again(simulator):  # fault 25
     assert neuron.Tensor(1).nbytes == 4
 
 
-def test_only_shutdown_closes_the_runtime(simulator):  # fault 29
+def test_only_shutdown_closes_the_runtime(simulator):
     assert ctypes.CDLL(accelrt.load("nrt").path).nrt_init(3, b"", b"") == 0
     simulator.reset()
     assert (neuron.Model(add_neff()).run({"x": X, "y": X})["sum"] == 2 * X).all()
@@ -114,7 +114,7 @@ def test_only_shutdown_closes_the_runtime(simulator):  # fault 29
         call.execute()
 
 
-def test_asynchronous_execution_is_refused(simulator, monkeypatch):  # fault 30
+def test_asynchronous_execution_is_refused(simulator, monkeypatch):
     name = "NEURON_RT_ASYNC_EXEC_MAX_INFLIGHT_REQUESTS"
     monkeypatch.setenv(name, "2")
     with pytest.raises(accelrt.Unsupported, match=name):
@@ -127,7 +127,7 @@ def test_asynchronous_execution_is_refused(simulator, monkeypatch):  # fault 30
 @pytest.mark.parametrize(
     "dtype", ["float32", "float16", "bfloat16", "int8", "uint8", "int16", "uint16", "int32", "int64", "uint64"]
 )
-def test_dtypes_on_both_sides_of_the_renumbering(simulator, version, dtype):  # fault 28
+def test_dtypes_on_both_sides_of_the_renumbering(simulator, version, dtype):
     simulator.pose_as_neuron(version)
     model = neuron.Model(add_neff(dtype))
     x = X.astype(getattr(ml_dtypes, dtype, dtype))
@@ -299,7 +299,7 @@ def test_a_dropped_model_is_unloaded_at_once(simulator):
     assert simulator.live == {}
 
 
-def test_wrong_inputs_are_told_what_is_expected(model, simulator):  # fault 27
+def test_wrong_inputs_are_told_what_is_expected(model, simulator):
     expected = r"x: float32 \(2, 3\); y: float32 \(2, 3\)"
     for inputs in (
         {"x": X},
@@ -317,7 +317,7 @@ def test_wrong_inputs_are_told_what_is_expected(model, simulator):  # fault 27
 
 
 @pytest.mark.parametrize("way", ["init", "environment", "old runtime"])
-def test_a_nan_is_an_error_on_request_and_carries_the_outputs(simulator, monkeypatch, way):  # fault 26
+def test_a_nan_is_an_error_on_request_and_carries_the_outputs(simulator, monkeypatch, way):
     y = np.where(X == 0, np.nan, X)
     assert np.isnan(neuron.Model(add_neff()).run({"x": X, "y": y})["sum"][0, 0])
     with pytest.raises(accelrt.Error, match="already running"):

@@ -112,3 +112,22 @@ def test_a_module_built_against_the_first_release_runs_on_todays(python, tmp_pat
     example = tmp_path / "examples/downstream"
     support.run([python, "setup.py", "build_ext", "--inplace"], cwd=example, env={"PYTHONPATH": tmp_path}, timeout=600)
     assert "match NumPy" in run([python, "-m", "downstream"], cwd=example)
+
+
+FROZEN_PROGRAM = """
+import accelrt
+import numpy as np
+
+accelrt.testing.start()
+accelrt.safetensors.save({"w": np.arange(4.0)}, "model.safetensors")
+weights = accelrt.safetensors.load("model.safetensors", device=0)["w"]
+with accelrt.cufile.File("copy", "w") as file:
+    print(file.submit_write(weights).result(), weights.numpy().sum(), accelrt.neuron.Tensor(2).nbytes)
+"""
+
+
+def test_a_frozen_program_runs(python, tmp_path):
+    (tmp_path / "program.py").write_text(FROZEN_PROGRAM)
+    run([python, "-m", "PyInstaller", "--log-level", "WARN", "program.py"], cwd=tmp_path)
+    assert run([tmp_path / "dist/program/program"], cwd=tmp_path) == "32 6.0 8\n"
+    assert not (tmp_path / "dist/program/_internal/torch").exists()

@@ -153,7 +153,7 @@ def test_one_plan_or_call_runs_once_at_a_time(simulator):
 
 @pytest.mark.simulator
 @pytest.mark.parametrize("work", ["plan.run(10**15)", "file.read(buffer)", "file.read_many([(buffer, 0)] * 2)"])
-def test_ctrl_c(tmp_path, work):  # fault 24
+def test_ctrl_c(tmp_path, work):
     code = f"""
         signal.signal(signal.SIGINT, signal.default_int_handler)
         file, plan = cufile.File("{tmp_path}/sparse", "w+", "cufile"), accelrt.Plan()

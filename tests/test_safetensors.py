@@ -35,7 +35,7 @@ def test_what_the_reference_writes_is_read(tmp_path, random, reference):
 
 @pytest.mark.parametrize("device", [None, 0])
 @pytest.mark.parametrize("direct", [False, True])
-def test_every_dtype_from_an_unaligned_file(tmp_path, random, device, direct, backend):  # fault 17
+def test_every_dtype_from_an_unaligned_file(tmp_path, random, device, direct, backend):
     header, data, expected = {}, b"", {}
     for code, shape in [(code, shape) for code in (*DTYPES, *PACKED) for shape in ((3, 4), (0, 4))] + [("F64", ())]:
         dtype = np.dtype(DTYPES.get(code, "uint8"))
@@ -118,7 +118,7 @@ def test_a_bad_index(checkpoint, weight_map, cause):
         safetensors.load(checkpoint)
 
 
-def test_a_refused_registration_does_not_stop_a_load(tmp_path, simulator, random):  # fault 12
+def test_a_refused_registration_does_not_stop_a_load(tmp_path, simulator, random):
     save_file(expected := {name: random.random(1 << 21) for name in "ab"}, tmp_path / "model.safetensors")
     simulator.fail("cuFileBufRegister", 5016)
     np.testing.assert_equal({key: x.numpy() for key, x in safetensors.load(tmp_path, 0).items()}, expected)

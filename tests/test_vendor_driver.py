@@ -69,7 +69,7 @@ def test_what_a_program_sees_with_no_device(driver, installed):
 @pytest.mark.vendor
 def test_what_the_commands_say_with_no_device(driver, installed):
     report = run([sys.executable, "-m", "accelrt", "doctor"], env=installed).stdout
-    assert report.splitlines()[1].startswith("cuda    ok") and str(driver) in report and "GPUs: none" in report
+    assert report.splitlines()[1].split()[:2] == ["cuda", "ok"] and str(driver) in report and "GPUs: none" in report
     check = run([sys.executable, "-m", "accelrt", "check"], env=installed, status=None)
     assert check.returncode != 0 and "CUDA_ERROR_NO_DEVICE" in check.stdout + check.stderr
 
@@ -98,7 +98,7 @@ def test_the_simulator_starts_once_torch_has_loaded_the_driver(driver, installed
 
 
 @pytest.mark.vendor
-def test_the_real_link_stub():  # fault 1
+def test_the_real_link_stub():
     stub = os.environ.get("ACCELRT_CUDA_STUB") or pytest.skip("needs the driver's link stub in ACCELRT_CUDA_STUB")
     assert missing_symbols("cuda", stub) == []
     assert "link stub" in run_python("cuda.init()", devices=False, env={"ACCELRT_LIB_CUDA": stub}, status=1).stderr

@@ -44,7 +44,7 @@ def test_what_is_tested_is_what_the_extras_install():
 
 
 @pytest.mark.cuda12
-def test_real_cudnn_without_a_part_is_refused_and_does_not_abort(tmp_path):  # fault 5
+def test_real_cudnn_without_a_part_is_refused_and_does_not_abort(tmp_path):
     forwarder = wheel_library("cudnn")
     (tmp_path / forwarder.name).write_bytes(forwarder.read_bytes())
     done = run_python("cudnn.version()", devices=False, env={"ACCELRT_LIB_CUDNN": tmp_path / forwarder.name}, status=1)
@@ -52,7 +52,7 @@ def test_real_cudnn_without_a_part_is_refused_and_does_not_abort(tmp_path):  # f
 
 
 @pytest.mark.cuda12
-def test_real_nvrtc_compiles_when_opened_by_path():  # fault 6
+def test_real_nvrtc_compiles_when_opened_by_path():
     code = "print(b'.entry' in nvrtc.compile('__global__ void k() {}').ptx, 'cuda.pathfinder' in sys.modules)"
     assert run_python(code, devices=False, env={"ACCELRT_LIB_NVRTC": wheel_library("nvrtc")}).stdout == "True False\n"
 

@@ -1,6 +1,7 @@
 from cpython.long cimport PyLong_AsLongLongAndOverflow, PyLong_CheckExact
 from libc.stdint cimport int64_t
 
+from accelrt._core.dtypes cimport DType
 
 cdef int64_t convert_count(object value, str name) except -1
 cdef tuple as_shape(object value, str name)
@@ -20,3 +21,8 @@ cdef inline int64_t as_count(object value, str name) except -1:
 cdef extern from * nogil:
     bint multiply_overflows "__builtin_mul_overflow" (int64_t a, int64_t b, int64_t* product)
     bint add_overflows "__builtin_add_overflow" (int64_t a, int64_t b, int64_t* total)
+
+
+cdef int64_t byte_size(tuple shape, DType dtype) except -1
+cdef tuple rows_at(tuple shape, int64_t nbytes, object index)
+cdef bytes element_bytes(object value, DType dtype)

@@ -7,6 +7,7 @@
 from cpython.object cimport PyObject
 from libc.stdint cimport uint64_t
 
+from accelrt._core.invariant cimport invariant
 from accelrt._core.status cimport CLOSED, RUNNING, Status, first_failure, refused
 from accelrt._core.threads cimport atomic_add, atomic_load, atomic_replace, atomic_sub
 
@@ -97,6 +98,7 @@ cdef inline Status enter_alone(Resource* resource) noexcept nogil:
 
 
 cdef inline Status leave(Resource* resource, Status result) noexcept nogil:
+    invariant(atomic_load(&resource.uses) >= USE)
     if atomic_sub(&resource.uses, USE) == USE:
         return first_failure(result, destroy_resource(resource))
     return result

@@ -3,7 +3,7 @@
 from cpython.exc cimport PyErr_CheckSignals
 from posix.unistd cimport getpid
 
-from accelrt._core.status cimport keep_exception
+from accelrt._core.status cimport stash_exception
 
 
 cdef extern from "<sys/syscall.h>" nogil:
@@ -16,7 +16,7 @@ cdef Status check_signals() noexcept with gil:
     try:
         return PyErr_CheckSignals()
     except BaseException as error:
-        return keep_exception(error)
+        return stash_exception(error)
 
 
 cdef Status run_signal_handlers() noexcept nogil:

@@ -1,3 +1,4 @@
+cimport cython
 from libc.stdint cimport int64_t
 
 from accelrt._core.dlpack cimport DLExchange
@@ -39,3 +40,22 @@ cdef inline int require(const Span* span, int wanted, str name) except -1:
     if (wanted & WRITABLE and span.readonly) or not (span.contiguous or wanted & STRIDED):
         refuse_span(span, wanted, name)
     return 0
+
+
+cdef struct Place:
+    char* ptr
+    int64_t nbytes
+
+
+@cython.final
+cdef class Anchor:
+    cdef object source
+    cdef DLExchange* exchange  # its quick way to describe itself, or NULL
+    cdef Place place
+    cdef Anchor base           # of the array that it is a view of, or None
+
+    cdef int find(self, Place* place) except -1
+    cdef bint has_moved(self) except -1
+
+
+cdef Anchor anchor_of(object source)

@@ -1,1 +1,6 @@
+from typing import final
+
 # For Cython callers only.
+
+@final
+class Anchor: ...

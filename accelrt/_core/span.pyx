@@ -1,5 +1,6 @@
-"""The one way in for any array: NumPy, the buffer protocol, DLPack and the CUDA Array Interface."""
+"""Take any array: find where its bytes are, and keep them there."""
 
+cimport cython
 from cpython.buffer cimport PyObject_CheckBuffer
 from cpython.memoryview cimport PyMemoryView_FromObject, PyMemoryView_GET_BUFFER
 from cpython.object cimport Py_TYPE, PyObject, PyTypeObject
@@ -8,9 +9,10 @@ from libc.string cimport strchr, strcmp
 
 from accelrt._core cimport dlpack
 from accelrt._core.arguments cimport add_overflows, as_count, as_shape, multiply_overflows
+from accelrt._core.dlpack cimport DLTensor
 from accelrt._core.dtypes cimport (
-    COMPLEX64,
     COMPLEX128,
+    COMPLEX64,
     OPAQUE,
     dtype_facts,
     dtype_of_dlpack,
@@ -377,3 +379,49 @@ cdef int from_cuda_array_interface(object interface, Span* span, str name) excep
         raise ValueError(f"{name} has a __cuda_array_interface__ that cannot be used: {cause}") from None
     span.device = UNKNOWN_DEVICE
     return measure(span, itemsize, strides is not None, name)
+
+
+# Tell whether an array is still where it was. NumPy and torch can move the bytes of one that is referenced.
+
+@cython.final
+cdef class Anchor:
+    cdef int find(self, Place* place) except -1:
+        cdef DLTensor tensor
+        cdef Span span
+        cdef int axis
+        if self.exchange == NULL:
+            span_from(self.source, &span, STRIDED, "the array", None)
+            place[0] = Place(span.ptr, span.nbytes)
+            return 0
+        self.exchange.borrow_tensor(<PyObject*>self.source, &tensor)
+        place[0] = Place(<char*>tensor.data + tensor.byte_offset, tensor.bits // 8)
+        for axis in range(tensor.ndim):
+            place.nbytes *= tensor.shape[axis]
+        return 0
+
+    cdef bint has_moved(self) except -1:
+        cdef Place now
+        try:
+            self.find(&now)
+        except (BufferError, RuntimeError, TypeError, ValueError):  # it has no plain memory at all any more
+            return True
+        if now.ptr != self.place.ptr or now.nbytes != self.place.nbytes:
+            return True
+        return self.base is not None and self.base.has_moved()
+
+
+cdef Anchor anchor_of(object source):
+    """None for an array that cannot move, such as a bytearray while it is exported."""
+    if type(source) is memoryview:
+        return anchor_of(source.obj)
+    cdef DLExchange* exchange = exchange_api(type(source))
+    if exchange == NULL and not is_ndarray(source) and not hasattr(source, "untyped_storage"):
+        return None
+    cdef Anchor anchor = Anchor.__new__(Anchor)
+    anchor.source = source
+    if exchange != NULL and exchange.borrow_tensor != NULL:
+        anchor.exchange = exchange
+    anchor.find(&anchor.place)
+    if is_ndarray(source):
+        anchor.base = anchor_of(source.base)
+    return anchor

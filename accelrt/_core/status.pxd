@@ -1,6 +1,8 @@
 from libc.stdint cimport int64_t, uint32_t
 
 # What every step returns: a count or 0, or a negative number that packs a kind, a slot and a code.
+# So `a() or b()` runs b only if a returns 0. Whatever is named `enter` returns 0 or a failure, and may stand first in
+# such a chain. A count, and the token that a `bind` returns for its `unbind`, are tested with `< 0`.
 ctypedef int64_t Status
 
 cdef enum Kind:
@@ -8,7 +10,7 @@ cdef enum Kind:
     SYSTEM = 2        # the code is errno
     UNSUPPORTED = 3   # the library lacks the slot's function
     REFUSED = 4       # the code is a Refusal
-    RAISED = 5        # the code is the ticket of a kept Python exception
+    RAISED = 5        # the code is the ticket of a stashed Python exception
 
 # capi.pxd promises the values of Kind, and of some of these.
 cdef enum Refusal:
@@ -69,7 +71,7 @@ cdef inline Status first_failure(Status first, Status second) noexcept nogil:
 
 cdef object exception_for(Status status)
 cdef Status raise_status(Status status) except -1
-cdef Status keep_exception(object error) noexcept
+cdef Status stash_exception(object error) noexcept
 
 
 cdef inline Status check(Status status) except -1:

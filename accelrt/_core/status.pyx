@@ -122,7 +122,7 @@ cdef Status raise_status(Status status) except -1:
     raise exception_for(status)
 
 
-cdef Status keep_exception(object error) noexcept:
+cdef Status stash_exception(object error) noexcept:
     cdef int ticket = atomic_add(&tickets, 1) & 0x7FFFFFFF
     kept[ticket] = error
     kept.pop(ticket - KEPT_LIMIT, None)

@@ -4,9 +4,8 @@ from accelrt._core.resource cimport Handle
 from accelrt._core.status cimport Status
 from accelrt.cublas._gemm cimport Gemm
 from accelrt.cuda._dispose cimport Release
-from accelrt.cuda._section cimport Section
 from accelrt.cuda._stream cimport Stream
-from accelrt.cuda._work cimport Operands
+from accelrt.cuda._work cimport Operands, Section
 from accelrt.raw cimport cublasHandle_t, cublasLtHandle_t
 
 cdef enum:

@@ -5,7 +5,7 @@ from libc.stdint cimport uintptr_t
 
 from accelrt._core cimport vendor
 from accelrt._core.lock cimport lock_acquire, lock_init, lock_is_mine, lock_release
-from accelrt._core.precision cimport FP32, MATH_FP32, MATH_TF32, as_math
+from accelrt._core.precision cimport MATH_FP32, MATH_TF32, as_math
 from accelrt._core.resource cimport CUDA_RUNTIME, Resource, pass_gate
 from accelrt._core.span cimport STRIDED, WRITABLE, Span
 from accelrt._core.status cimport LOCK_NOT_HELD, UNKNOWN_MATH, check, first_failure, refused
@@ -13,14 +13,14 @@ from accelrt.cublas._gemm cimport enqueue_gemm, prepare_gemm
 from accelrt.cuda._context cimport ContextState
 from accelrt.cuda._lookup cimport as_ledger
 from accelrt.cuda._operand cimport require_device, take_operand
-from accelrt.cuda._section cimport need_scratch, section_enter, section_leave
 from accelrt.cuda._spares cimport return_handle, take_handle
 from accelrt.cuda._stream cimport as_stream
 from accelrt.cuda._stream_steps cimport capture_of
-from accelrt.cuda._work cimport Argument, Work, enqueue, run_alone
+from accelrt.cuda._work cimport Argument, Work, enqueue, need_scratch, run_alone, section_enter, section_leave
 from accelrt.raw cimport cublasMath_t
 
 from accelrt._core.loader import load
+import accelrt._core.precision  # inspect.signature finds a default only by its whole name
 
 cdef enum:
     MODE_UNKNOWN = -1
@@ -121,7 +121,9 @@ cdef Status create_handle(BlasState* blas) noexcept nogil:
 
 @cython.final
 cdef class Blas(Handle):
-    """A cuBLAS handle that enqueues on one `stream`. Threads may share it."""
+    """Blas(stream)\n--\n
+    A cuBLAS handle that enqueues on one `stream`. Threads may share it.
+    """
 
     def __init__(self, stream):
         cdef Status status
@@ -138,8 +140,8 @@ cdef class Blas(Handle):
         check(status)
 
     def gemm(
-        self, a, b, out, *,
-        double alpha=1.0, double beta=0.0, bint transpose_a=False, bint transpose_b=False, math=FP32,
+        self, a, b, out, *, double alpha=1.0, double beta=0.0, bint transpose_a=False, bint transpose_b=False,
+        math=accelrt._core.precision.Math.FP32,
     ):
         """Enqueue out = alpha * a @ b + beta * out, and return `out`.
 
@@ -155,7 +157,8 @@ cdef class Blas(Handle):
         return out
 
     def linear(
-        self, x_shape, weight, bias=None, activation=None, out_dtype=None, scales=None, *, x_dtype=None, math=FP32
+        self, x_shape, weight, bias=None, activation=None, out_dtype=None, scales=None, *, x_dtype=None,
+        math=accelrt._core.precision.Math.FP32,
     ):
         """Prepare out = activation(x @ weight.T + bias + residual) for one shape of x, with cuBLASLt.
 
@@ -166,7 +169,7 @@ cdef class Blas(Handle):
 
         return prepare(self, x_shape, weight, bias, activation, out_dtype, scales, x_dtype, math)
 
-    def lock(self, math=FP32):
+    def lock(self, math=accelrt._core.precision.Math.FP32):
         """A context manager that gives the raw handle, in that mode and with its context current.
 
         Other threads wait meanwhile, and this one gets Busy if it uses the Blas. Leave the handle's

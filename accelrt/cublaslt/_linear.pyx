@@ -11,8 +11,7 @@ from accelrt._core.span cimport READABLE, WRITABLE, Span, shape_of
 from accelrt._core.status cimport CLOSED, MISALIGNED, NULL_POINTER, check, refused
 from accelrt.cublas._blas cimport GRAPH_WORKSPACE_BYTES
 from accelrt.cuda._operand cimport overlap, require_device, take_operand
-from accelrt.cuda._section cimport Section, need_scratch
-from accelrt.cuda._work cimport Argument, Work, add_holdings, enqueue, run_alone
+from accelrt.cuda._work cimport Argument, Section, Work, add_holdings, enqueue, need_scratch, run_alone
 
 cdef float[2] SCALES = [0, 1]
 
@@ -113,7 +112,9 @@ cdef int take_linear(Operands* operands, void* details, void** arguments) except
 
 @cython.final
 cdef class Linear(Handle):
-    """A linear layer that its `blas` prepared for one shape. A run is one call, and allocates nothing."""
+    """Linear()\n--\n
+    A linear layer that its `blas` prepared for one shape. A run is one call, and allocates nothing.
+    """
 
     def __init__(self):
         raise TypeError("prepare a Linear with Blas.linear")

@@ -7,10 +7,10 @@ from accelrt._core cimport vendor
 from accelrt._core.arguments cimport as_shape
 from accelrt._core.dtypes cimport (
     BFLOAT16,
-    FLOAT8_E4M3FN,
-    FLOAT8_E5M2,
     FLOAT16,
     FLOAT32,
+    FLOAT8_E4M3FN,
+    FLOAT8_E5M2,
     DType,
     dtype_facts,
     dtype_from,
@@ -25,8 +25,8 @@ from accelrt.cublas._gemm cimport Matrix, read_weight
 from accelrt.cublaslt._linear cimport FAST_ALIGNMENT, MAX_RANK, Linear, LinearState, Side
 from accelrt.cuda._copy cimport on_device
 from accelrt.cuda._memory cimport Memory, allocate
-from accelrt.cuda._section cimport section_enter, section_leave
 from accelrt.cuda._spares cimport take_handle
+from accelrt.cuda._work cimport section_enter, section_leave
 from accelrt.raw cimport (
     CUBLAS_COMPUTE_32F,
     CUBLAS_COMPUTE_32F_FAST_TF32,
@@ -48,11 +48,11 @@ from accelrt.raw cimport (
     CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
     CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES,
     CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES,
-    CUDA_R_8F_E4M3,
-    CUDA_R_8F_E5M2,
     CUDA_R_16BF,
     CUDA_R_16F,
     CUDA_R_32F,
+    CUDA_R_8F_E4M3,
+    CUDA_R_8F_E5M2,
     cublasComputeType_t,
     cublasLtHandle_t,
     cublasLtMatmulDescAttributes_t,
@@ -284,7 +284,8 @@ cdef int take_scales(Recipe* recipe, object scales, int device, list holdings) e
 
 cdef Memory shared_workspace(Blas blas, size_t nbytes):
     """Its layers run in turn on one stream, so they can all use the largest so far."""
-    cdef Memory workspace = blas.owned()[0]
+    cdef Memory workspace
+    (workspace,) = blas.owned()
     if workspace is None or <size_t>workspace.nbytes < nbytes:
         workspace = allocate(blas.state.section.stream.context, nbytes, False)
         blas.own((workspace,))

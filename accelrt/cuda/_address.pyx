@@ -3,9 +3,8 @@
 from libc.stdint cimport int64_t, uint64_t
 
 from accelrt._core cimport vendor
-from accelrt._core.arguments cimport as_count, as_shape
+from accelrt._core.arguments cimport as_count, as_shape, byte_size
 from accelrt._core.dtypes cimport DType, dtype_facts, dtype_from, dtype_name
-from accelrt._core.layout cimport byte_size
 from accelrt._core.status cimport Status, check, is_vendor_code
 from accelrt.cuda._array cimport Array, array_over, memory_in
 from accelrt.cuda._context cimport ContextState, primary_context

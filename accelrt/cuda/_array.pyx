@@ -17,9 +17,8 @@ from libc.stdint cimport uintptr_t
 from libc.string cimport memcpy
 
 from accelrt._core cimport dlpack
-from accelrt._core.arguments cimport as_shape
+from accelrt._core.arguments cimport as_shape, byte_size, element_bytes
 from accelrt._core.dtypes cimport UINT8, dtype_facts, dtype_from, dtype_name, numpy_dtype
-from accelrt._core.layout cimport byte_size, element_bytes
 from accelrt._core.resource cimport pass_gate
 from accelrt._core.span cimport HOST, STRIDED, WRITABLE, host_span_from, require, shape_of, strides_of
 from accelrt._core.status cimport Status
@@ -190,7 +189,9 @@ cdef object host_view(Array array, const Span* span):
 
 @cython.final
 cdef class Array:
-    """An array in device or pinned memory. Its slices, transposes and reshapes are views, which share its memory."""
+    """Array()\n--\n
+    An array in device or pinned memory. Its slices, transposes and reshapes are views, which share its memory.
+    """
 
     def __init__(self):
         raise TypeError("make an Array with cuda.empty, cuda.empty_pinned, cuda.to_device or cuda.view")

@@ -19,7 +19,7 @@ cdef class Capture:
     cdef int end(self) except -1
 
 
-cdef Capture own_capture(Ledger origin, Status number)
+cdef Capture new_capture(Ledger origin, Status number)
 cdef Capture capture_on(Ledger ledger, Status number)
 cdef Capture open_capture(Status number)
 cdef bint any_capture_is_open() except -1

@@ -68,7 +68,7 @@ cdef class Capture:
         return <int>check(status)
 
 
-cdef Capture own_capture(Ledger origin, Status number):
+cdef Capture new_capture(Ledger origin, Status number):
     cdef Capture capture = Capture.__new__(Capture)
     capture.number = number
     capture.admit(origin)

@@ -116,7 +116,8 @@ def get_context(device=0):
 
 @cython.final
 cdef class Context(Handle):
-    """A CUDA context. `with context:` makes it current on this thread, and then restores what was.
+    """Context(device=0, flags=0)\n--\n
+    A CUDA context. `with context:` makes it current on this thread, and then restores what was.
 
     Calling the class creates a private context with the given ContextFlags, for a caller's own driver
     calls. accelrt's streams and arrays always live in the primary one: see get_context.

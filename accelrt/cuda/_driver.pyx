@@ -101,7 +101,9 @@ def device_uuid(device=0):
 
 @cython.final
 cdef class Device:
-    """One GPU, by the `ordinal` that the driver gives it. Only free_memory creates a context."""
+    """Device(ordinal=0)\n--\n
+    One GPU, by the `ordinal` that the driver gives it. Only free_memory creates a context.
+    """
 
     def __init__(self, ordinal=0):
         cdef Status status

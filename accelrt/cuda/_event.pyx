@@ -5,7 +5,7 @@ from libc.stdint cimport uintptr_t
 
 from accelrt._core cimport vendor
 from accelrt._core.resource cimport CUDA_RUNTIME, enter, leave
-from accelrt._core.status cimport ACROSS_CAPTURES, CAPTURED_EVENT, CAPTURING, check, keep_exception, refused
+from accelrt._core.status cimport ACROSS_CAPTURES, CAPTURED_EVENT, CAPTURING, check, refused, stash_exception
 from accelrt._core.threads cimport atomic_load, atomic_store
 from accelrt.cuda._capture cimport capture_on, open_capture
 from accelrt.cuda._context cimport bind, bind_relaxed, primary_context, unbind
@@ -29,7 +29,7 @@ cdef Status admit(StreamState* stream, Status capture) noexcept nogil:
             capture_on(ledger_of(stream), capture)
             return 0
         except BaseException as error:
-            return keep_exception(error)
+            return stash_exception(error)
 
 
 cdef Status if_still_open(EventState* event, Status capture) noexcept nogil:
@@ -39,7 +39,7 @@ cdef Status if_still_open(EventState* event, Status capture) noexcept nogil:
                 return capture
             return 0 if atomic_load(&event.shared) else refused(CAPTURED_EVENT)
         except BaseException as error:
-            return keep_exception(error)
+            return stash_exception(error)
 
 
 cdef inline Status capture_of_event(EventState* event) noexcept nogil:
@@ -80,9 +80,8 @@ cdef inline Status on_stream(
     cdef Status status = enter(&event.resource)
     if status < 0:
         return status
-    status = stream_enter(stream)
-    if status >= 0:
-        status = stream_leave(stream, status, step(event, stream))
+    cdef Status bound = 0
+    status = stream_enter(stream, &bound) or stream_leave(stream, bound, step(event, stream))
     return leave(&event.resource, status)
 
 
@@ -121,7 +120,9 @@ cdef Status elapsed(CUevent start, EventState* end, float* milliseconds) noexcep
 
 @cython.final
 cdef class Event(Handle):
-    """A point in a stream's work. With timing=True, two events measure the device time between them."""
+    """Event(device=0, *, timing=False)\n--\n
+    A point in a stream's work. With timing=True, two events measure the device time between them.
+    """
 
     def __init__(self, device=0, *, timing=False):
         cdef ContextState* context = primary_context(device)

@@ -7,7 +7,7 @@ from accelrt._core cimport vendor
 from accelrt._core.resource cimport CUDA_RUNTIME, enter, leave, pass_gate
 from accelrt._core.status cimport LAUNCH_IN_CAPTURE, NO_SUCH_DEVICE, NOT_CAPTURED, check, first_failure, refused
 from accelrt._core.threads cimport atomic_load_pointer, atomic_store_pointer
-from accelrt.cuda._capture cimport own_capture
+from accelrt.cuda._capture cimport new_capture
 from accelrt.cuda._dispose cimport call_relaxed, capture_closed, capture_opened
 from accelrt.cuda._ledger cimport Ledger
 from accelrt.cuda._lookup cimport as_ledger
@@ -91,7 +91,8 @@ def graph_on(Stream stream):
 
 @cython.final
 cdef class Graph(Handle):
-    """Work that was captured by `with stream.capture() as graph:`. It holds every array that the work uses.
+    """Graph()\n--\n
+    Work that was captured by `with stream.capture() as graph:`. It holds every array that the work uses.
 
     The block ends the capture and leaves the graph open.
     """
@@ -112,7 +113,7 @@ cdef class Graph(Handle):
         workspace = allocate(ledger.state.context, ledger.workspace_bytes, False)
         with nogil:
             number = start_capture(stream.state)
-        self.capture = own_capture(ledger, check(number))
+        self.capture = new_capture(ledger, check(number))
         self.capture.workspace = workspace
         open_captures[id(self)] = get_ident()
         return self

@@ -137,9 +137,10 @@ cdef Status kernel_launch(
     cdef Status status = enter(&kernel.resource)
     if status < 0:
         return status
-    status = stream_enter(stream)
-    if status >= 0:
-        status = stream_leave(stream, status, launch_on(stream.handle, kernel.handle, geometry, addresses))
+    cdef Status bound = 0
+    status = stream_enter(stream, &bound)
+    if status == 0:
+        status = stream_leave(stream, bound, launch_on(stream.handle, kernel.handle, geometry, addresses))
     return leave(&kernel.resource, status)
 
 
@@ -181,7 +182,8 @@ cdef inline int pack_pointer(
 
 @cython.final
 cdef class Kernel(Handle):
-    """The function `name` in PTX or a CUBIN, with its argument types.
+    """Kernel(code, name, signature, device=0)\n--\n
+    The function `name` in PTX or a CUBIN, with its argument types.
 
     `signature` lists them, as in "float32, const float32*, float32*, int64". A pointer takes an array of
     its dtype, on the device or pinned, or None; void* takes any dtype; only const takes a read-only one.

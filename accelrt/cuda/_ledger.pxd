@@ -100,7 +100,7 @@ cdef class Tracked:
 # The ledgers that hold something. Being here keeps that of another library's stream alive.
 cdef set holding
 
-cdef Ledger own_ledger(ContextState* context, int priority)
+cdef Ledger new_ledger(ContextState* context, int priority)
 cdef Ledger foreign_ledger(ContextState* context, CUstream handle)
 cdef Ledger default_ledger(ContextState* context, CUstream handle)
 cdef dict uses_of_bytes(const char* ptr, int64_t extent)

@@ -15,7 +15,7 @@ from posix.unistd cimport usleep
 
 from accelrt._core cimport vendor
 from accelrt._core.resource cimport CUDA_RUNTIME, Resource, enter_if_alive, gate_of, leave, open_resource, pass_gate
-from accelrt._core.status cimport CAPTURING, CLOSED, check, first_failure, keep_exception, refused
+from accelrt._core.status cimport CAPTURING, CLOSED, check, first_failure, refused, stash_exception
 from accelrt._core.threads cimport Py_IsFinalizing, atomic_load, atomic_store
 from accelrt.cuda._context cimport bind, bind_relaxed, unbind
 from accelrt.cuda._dispose cimport call_relaxed, dispose
@@ -353,7 +353,7 @@ cdef Status release_all(PyObject* ledger) noexcept nogil:
         try:
             return (<Ledger>ledger).release(INT64_MAX)
         except BaseException as error:
-            return keep_exception(error)
+            return stash_exception(error)
 
 
 cdef Status finish(Resource* resource) noexcept nogil:
@@ -371,7 +371,7 @@ cdef Status create_stream(CUstream* handle, int priority) noexcept nogil:
     return vendor.cuStreamCreateWithPriority(handle, CU_STREAM_NON_BLOCKING, priority)
 
 
-cdef Ledger own_ledger(ContextState* context, int priority):
+cdef Ledger new_ledger(ContextState* context, int priority):
     """That of a new stream. The caller closes its resource."""
     cdef Ledger ledger = Ledger.__new__(Ledger)
     cdef Status status

@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from accelrt._core.anchor cimport Anchor
+from accelrt._core.span cimport Anchor
 from accelrt._core.status cimport Status
 from accelrt.cuda._context cimport ContextState
 from accelrt.cuda._dispose cimport Release

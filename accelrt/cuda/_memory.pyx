@@ -3,9 +3,8 @@
 cimport cython
 
 from accelrt._core cimport vendor
-from accelrt._core.anchor cimport anchor_of
 from accelrt._core.resource cimport enter, leave, pass_gate
-from accelrt._core.span cimport HOST
+from accelrt._core.span cimport HOST, anchor_of
 from accelrt._core.status cimport check, is_vendor_code
 from accelrt._core.threads cimport Py_IsFinalizing
 from accelrt.cuda._capture cimport reclaim_captures

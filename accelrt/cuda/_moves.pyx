@@ -149,13 +149,13 @@ cdef Status enqueue_fill(CUstream stream, const Fill* fill, const Walk* walk) no
 
 
 cdef Status copy_on(StreamState* stream, const Copy* copy, const Walk* walk) noexcept nogil:
-    cdef Status entered = stream_enter(stream)
-    return stream_leave(stream, entered, enqueue_copy(stream.handle, copy, walk)) if entered >= 0 else entered
+    cdef Status bound = 0
+    return stream_enter(stream, &bound) or stream_leave(stream, bound, enqueue_copy(stream.handle, copy, walk))
 
 
 cdef Status fill_on(StreamState* stream, const Fill* fill, const Walk* walk) noexcept nogil:
-    cdef Status entered = stream_enter(stream)
-    return stream_leave(stream, entered, enqueue_fill(stream.handle, fill, walk)) if entered >= 0 else entered
+    cdef Status bound = 0
+    return stream_enter(stream, &bound) or stream_leave(stream, bound, enqueue_fill(stream.handle, fill, walk))
 
 
 cdef Status complete(ContextState* context, Status enqueued) noexcept nogil:

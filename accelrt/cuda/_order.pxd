@@ -1,3 +1,4 @@
+from accelrt._core.invariant cimport invariant
 from accelrt._core.status cimport Status
 from accelrt.cuda._context cimport ContextState
 from accelrt.cuda._stream_steps cimport StreamState, explicit
@@ -35,5 +36,6 @@ cdef inline void add_producer(
     for index in range(producers.count):
         if producers.items[index].handle == handle and producers.items[index].context == context:
             return
+    invariant(producers.count < MAX_OPERANDS)
     producers.items[producers.count] = Producer(context, handle, 0)
     producers.count += 1

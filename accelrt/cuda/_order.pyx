@@ -8,7 +8,7 @@ from cpython.object cimport PyObject
 
 from accelrt._core cimport vendor
 from accelrt._core.resource cimport enter, leave
-from accelrt._core.status cimport ACROSS_CAPTURES, first_failure, keep_exception, refused
+from accelrt._core.status cimport ACROSS_CAPTURES, first_failure, refused, stash_exception
 from accelrt._core.threads cimport atomic_store
 from accelrt.cuda._context cimport bind, bind_relaxed, unbind
 from accelrt.cuda._ledger cimport Ledger, on_this_thread
@@ -56,7 +56,7 @@ cdef Status add_checkpoint(PyObject* ledger) noexcept nogil:
         try:
             return on_this_thread(<Ledger>ledger).add_checkpoint()
         except BaseException as error:
-            return keep_exception(error)
+            return stash_exception(error)
 
 
 cdef Status prepare_to_join(StreamState* stream) noexcept nogil:
@@ -99,15 +99,16 @@ cdef Status lead_producers(StreamState* stream, const Producers* producers, Stat
 
 cdef Status order_with_producers(StreamState* stream, Producers* producers, bint producers_first) noexcept nogil:
     """Either order, as a whole step. With the producers first, it returns what follow_producers does."""
-    cdef Status entered = stream_enter(stream)
-    if entered < 0:
-        return entered
-    cdef Status status = capture_of(stream)
+    cdef Status bound = 0
+    cdef Status status = stream_enter(stream, &bound)
+    if status < 0:
+        return status
+    status = capture_of(stream)
     if status >= 0 and producers_first:
         status = follow_producers(stream, producers, status)
     elif status >= 0:
         status = min(survey_producers(stream, producers, status), 0) or lead_producers(stream, producers, status)
-    return stream_leave(stream, entered, status)
+    return stream_leave(stream, bound, status)
 
 
 cdef Status stream_follow(StreamState* stream, StreamState* first) noexcept nogil:

@@ -50,7 +50,9 @@ cdef Status end_pin(Resource* resource) noexcept nogil:
 
 @cython.final
 cdef class Pin(Handle):
-    """What pin() returns. Closing it waits for accelrt's work on that memory, and then unlocks it."""
+    """Pin()\n--\n
+    What pin() returns. Closing it waits for accelrt's work on that memory, and then unlocks it.
+    """
 
     cdef PinState state
     cdef char* ptr

@@ -11,7 +11,7 @@ from accelrt._core.threads cimport atomic_add, atomic_store, atomic_sub
 from accelrt.cuda._capture cimport capture_on
 from accelrt.cuda._context cimport ContextState, bind, bind_relaxed, primary_context, unbind
 from accelrt.cuda._event cimport Event, stream_wait
-from accelrt.cuda._ledger cimport Ledger, on_this_thread, own_ledger
+from accelrt.cuda._ledger cimport Ledger, new_ledger, on_this_thread
 from accelrt.cuda._lookup cimport as_ledger, find_ledger, handle_of, make_known
 from accelrt.cuda._order cimport stream_follow
 from accelrt.cuda._stream_steps cimport is_done, is_legacy, may_wait, stream_enter, stream_leave, stream_synchronize
@@ -85,7 +85,8 @@ cdef Stream as_stream(object source, int device):
 
 @cython.final
 cdef class Stream(StreamHandle):
-    """A non-blocking stream in the device's primary context. Kernels of a lower `priority` number start sooner.
+    """Stream(device=0, priority=0)\n--\n
+    A non-blocking stream in the device's primary context. Kernels of a lower `priority` number start sooner.
 
     The arrays of enqueued work stay alive until that work is seen to be done, and close() waits for it.
     """
@@ -97,7 +98,7 @@ cdef class Stream(StreamHandle):
         if self.resource != NULL:
             raise TypeError("this Stream is already initialised")
         cdef ContextState* context = primary_context(device)
-        self.ledger = own_ledger(context, as_priority(priority, context))
+        self.ledger = new_ledger(context, as_priority(priority, context))
         self.state, self.resource = &self.ledger.state, &self.ledger.state.resource
         self.ledger.owner = ref(self)
         make_known(self.ledger)
@@ -176,12 +177,12 @@ cdef class Stream(StreamHandle):
     def priority(self):
         """Its priority: 0 as a rule, and the lower the more urgent."""
         cdef int priority = 0
-        cdef Status status
+        cdef Status status, bound = 0
         self.require_open()
         with nogil:
-            status = stream_enter(self.state)
-            if status >= 0:
-                status = stream_leave(self.state, status, vendor.cuStreamGetPriority(self.state.handle, &priority))
+            status = stream_enter(self.state, &bound)
+            if status == 0:
+                status = stream_leave(self.state, bound, vendor.cuStreamGetPriority(self.state.handle, &priority))
         check(status)
         return priority
 

@@ -71,17 +71,17 @@ cdef inline Status may_wait(StreamState* stream) noexcept nogil:
     return refused(CAPTURING) if capture > 0 else capture
 
 
-cdef inline Status stream_enter(StreamState* stream) noexcept nogil:
-    """Begin a step on the stream. Hand the result to stream_leave, unless it is a failure."""
+cdef inline Status stream_enter(StreamState* stream, Status* bound) noexcept nogil:
+    """Begin a step on the stream, with its context current. `bound` is for stream_leave."""
     cdef Status status = enter(&stream.resource)
     if status < 0:
         return status
-    status = bind(stream.context)
-    return status if status >= 0 else leave(&stream.resource, status)
+    bound[0] = bind(stream.context)
+    return 0 if bound[0] >= 0 else leave(&stream.resource, bound[0])
 
 
-cdef inline Status stream_leave(StreamState* stream, Status entered, Status result) noexcept nogil:
-    return leave(&stream.resource, unbind(entered, result))
+cdef inline Status stream_leave(StreamState* stream, Status bound, Status result) noexcept nogil:
+    return leave(&stream.resource, unbind(bound, result))
 
 
 cdef inline Status wait_for(StreamState* stream) noexcept nogil:

@@ -5,9 +5,11 @@ from cpython.object cimport PyObject
 from cpython.ref cimport Py_INCREF, Py_XDECREF
 from libc.stdint cimport int64_t
 
+from accelrt._core.invariant cimport invariant
+from accelrt._core.lock cimport Lock, lock_acquire, lock_release
 from accelrt._core.resource cimport Resource, enter, is_open, leave
 from accelrt._core.status cimport CLOSED, Status, check, first_failure, is_refusal, refused
-from accelrt.cuda._context cimport bind, unbind
+from accelrt.cuda._context cimport bind, bind_relaxed, unbind
 from accelrt.cuda._ledger cimport Ledger, after_work, ledger_of, note_use
 from accelrt.cuda._memory cimport Memory
 from accelrt.cuda._order cimport MAX_OPERANDS, Producers, follow_producers, lead_producers
@@ -43,20 +45,21 @@ ctypedef int (*Take)(Operands* operands, void* details, void** arguments) except
 ctypedef Status (*Enqueue)(const Work* work, void* details) noexcept nogil
 ctypedef int (*Use)(Operands* operands, void* user) except -1
 
-cdef struct Job:
+cdef struct Pending:
     Resource* resource
     Enqueue step
     void* details
 
 
 cdef Memory memory_of(const Operand* operand, StreamState* stream)
-cdef int keep_in_capture(Ledger ledger, Status number, Memory memory) except -1
-cdef int keep_captured_operands(Operands* operands, Status number) except -1
+cdef int hold_in_capture(Ledger ledger, Status number, Memory memory) except -1
+cdef int hold_captured_operands(Operands* operands, Status number) except -1
 
 
 cdef inline void add_operand(
     Operands* operands, object owner, object source, char* ptr, int64_t extent, int device, bint written
 ) noexcept:
+    invariant(operands.count < MAX_OPERANDS or operands.items != operands.room)
     Py_INCREF(owner)
     # Field by field: a struct literal is built on the stack and copied, which stalls the processor.
     cdef Operand* operand = &operands.items[operands.count]
@@ -117,7 +120,7 @@ cdef inline Status run_alone(Resource* resource, StreamState* stream, Enqueue st
     return run_work(&work, step, details, NULL)
 
 
-cdef inline int keep_operands(Operands* operands) except -1:
+cdef inline int hold_operands(Operands* operands) except -1:
     cdef Ledger ledger = ledger_of(operands.stream)
     cdef Operand* operand
     cdef Memory memory
@@ -136,18 +139,18 @@ cdef inline int keep_operands(Operands* operands) except -1:
     return after_work(ledger, took_holds)
 
 
-cdef inline int run_and_keep(Operands* operands, void* user) except -1:
-    cdef Job* job = <Job*>user
+cdef inline int run_and_hold(Operands* operands, void* user) except -1:
+    cdef Pending* pending = <Pending*>user
     cdef Work work
     cdef Status status
-    work.resource, work.stream, work.capture = job.resource, operands.stream, -1
+    work.resource, work.stream, work.capture = pending.resource, operands.stream, -1
     with nogil:
-        status = run_work(&work, job.step, job.details, &operands.producers)
+        status = run_work(&work, pending.step, pending.details, &operands.producers)
     # A step that failed may have enqueued a part of its work. One that refused has not.
     if work.capture == 0 and not is_refusal(status):
-        keep_operands(operands)
+        hold_operands(operands)
     elif work.capture > 0 and not is_refusal(status):
-        keep_captured_operands(operands, work.capture)
+        hold_captured_operands(operands, work.capture)
     return <int>check(status)
 
 
@@ -155,6 +158,51 @@ cdef inline int enqueue(
     Resource* resource, StreamState* stream, Take take_arrays, Enqueue step, void* details, void** arguments
 ) except -1:
     """Take the arrays, order the stream after their producers, run the step, order the producers after it, and hold."""
-    cdef Job job
-    job.resource, job.step, job.details = resource, step, details
-    return with_operands(stream, take_arrays, details, arguments, run_and_keep, &job)
+    cdef Pending pending
+    pending.resource, pending.step, pending.details = resource, step, details
+    return with_operands(stream, take_arrays, details, arguments, run_and_hold, &pending)
+
+
+# A library handle that is bound to a stream and shared between threads. Its calls are made one at a
+# time, with the context current.
+
+# Device memory that belongs to one graph, so that a launch shares no workspace with other work.
+cdef struct Scratch:
+    Status capture
+    char* ptr
+    int64_t nbytes
+
+cdef struct Section:
+    Resource resource
+    StreamState* stream
+    Lock lock  # guards the rest
+    Status bound
+    Scratch scratch
+
+
+cdef Status renew_scratch(Section* section, Status capture, int64_t nbytes) noexcept nogil
+
+
+cdef inline Status need_scratch(Section* section, Status capture, int64_t nbytes) noexcept nogil:
+    """Make section.scratch that capture's, and at least that large. The handle's calls in one graph share it."""
+    if section.scratch.capture == capture and section.scratch.nbytes >= nbytes:
+        return 0
+    return renew_scratch(section, capture, nbytes)
+
+
+cdef inline Status section_leave(Section* section, Status result) noexcept nogil:
+    result = unbind(section.bound, result)
+    lock_release(&section.lock)
+    return leave(&section.resource, result)
+
+
+cdef inline Status section_enter(Section* section) noexcept nogil:
+    """For calls that are not steps of enqueued work, and so may allocate or wait."""
+    cdef Status status = enter(&section.resource)
+    if status < 0:
+        return status
+    status = lock_acquire(&section.lock) if is_open(&section.stream.resource) else refused(CLOSED)
+    if status < 0:
+        return leave(&section.resource, status)
+    section.bound = bind_relaxed(section.stream.context)
+    return 0 if section.bound >= 0 else section_leave(section, section.bound)

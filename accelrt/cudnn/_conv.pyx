@@ -205,7 +205,9 @@ cdef Conv2d prepare_conv(
 
 @cython.final
 cdef class Conv2d(Operation):
-    """A prepared convolution: see Dnn.conv2d."""
+    """Conv2d()\n--\n
+    A prepared convolution: see Dnn.conv2d.
+    """
 
     cdef int take_arrays(self, Operands* operands, Run* run, void** arguments) except -1:
         x, out, residual = <object>arguments[0], <object>arguments[1], <object>arguments[2]

@@ -4,12 +4,11 @@ cimport cython
 
 from accelrt._core cimport vendor
 from accelrt._core.lock cimport lock_init
-from accelrt._core.precision cimport FP32
 from accelrt._core.resource cimport CUDA_RUNTIME, Resource
 from accelrt._core.status cimport Status, check
-from accelrt.cuda._section cimport Section, section_enter, section_leave
 from accelrt.cuda._spares cimport return_handle, take_handle
 from accelrt.cuda._stream cimport Stream, as_stream
+from accelrt.cuda._work cimport Section, section_enter, section_leave
 from accelrt.cudnn._conv cimport prepare_conv
 from accelrt.cudnn._operation cimport DnnHandle, DnnState, as_pair
 from accelrt.cudnn._pool cimport prepare_pool
@@ -17,6 +16,7 @@ from accelrt.cudnn._rnn cimport prepare_rnn
 from accelrt.raw cimport cudnnHandle_t
 
 from accelrt._core.loader import load
+import accelrt._core.precision  # inspect.signature finds a default only by its whole name
 
 
 cdef Status destroy_handle(void* handle) noexcept nogil:
@@ -30,7 +30,8 @@ cdef Status destroy_dnn(Resource* resource) noexcept nogil:
 
 @cython.final
 cdef class Dnn(DnnHandle):
-    """A cuDNN handle that enqueues on one `stream`. Threads may share it, and its operations.
+    """Dnn(stream)\n--\n
+    A cuDNN handle that enqueues on one `stream`. Threads may share it, and its operations.
 
     Each method prepares an operation for one shape: it chooses the algorithm and allocates the workspace.
     """
@@ -60,7 +61,8 @@ cdef class Dnn(DnnHandle):
         return self.stream.refuse_preparing("a cuDNN operation")
 
     def conv2d(
-        self, x_shape, weight, bias=None, stride=1, padding=0, dilation=1, groups=1, activation=None, *, math=FP32
+        self, x_shape, weight, bias=None, stride=1, padding=0, dilation=1, groups=1, activation=None, *,
+        math=accelrt._core.precision.Math.FP32,
     ):
         """Prepare a convolution as torch.nn.functional.conv2d does it, on inputs of shape (N, C, H, W).
 
@@ -73,7 +75,9 @@ cdef class Dnn(DnnHandle):
             as_pair(dilation, 1, "dilation"), groups, activation, math,
         )
 
-    def pool2d(self, mode, x_shape, window, stride=None, padding=0, *, dtype="float32", math=FP32):
+    def pool2d(
+        self, mode, x_shape, window, stride=None, padding=0, *, dtype="float32", math=accelrt._core.precision.Math.FP32,
+    ):
         """Prepare a pooling: "max", "average" or "average_exclude_padding". `stride` is the window by default."""
         self.may_prepare()
         return prepare_pool(
@@ -82,8 +86,8 @@ cdef class Dnn(DnnHandle):
         )
 
     def rnn(
-        self, cell, x_shape, weights, layers=1, bint bidirectional=False, algorithm="standard",
-        *, bint batch_first=False, math=FP32,
+        self, cell, x_shape, weights, layers=1, bint bidirectional=False, algorithm="standard", *,
+        bint batch_first=False, math=accelrt._core.precision.Math.FP32,
     ):
         """Prepare an "lstm" or a "gru" on inputs of shape (steps, batch, features).
 

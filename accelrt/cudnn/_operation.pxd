@@ -5,9 +5,8 @@ from accelrt._core.resource cimport Handle, Resource
 from accelrt._core.status cimport Status
 from accelrt.cuda._dispose cimport Release
 from accelrt.cuda._memory cimport Memory
-from accelrt.cuda._section cimport Section
 from accelrt.cuda._stream cimport Stream
-from accelrt.cuda._work cimport Operands
+from accelrt.cuda._work cimport Operands, Section
 from accelrt.raw cimport cudnnDataType_t, cudnnHandle_t, cudnnMathType_t, cudnnTensorDescriptor_t
 
 cdef enum:

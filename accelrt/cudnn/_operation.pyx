@@ -7,6 +7,7 @@ from libc.string cimport memset
 from accelrt._core cimport vendor
 from accelrt._core.arguments cimport as_shape
 from accelrt._core.dtypes cimport BFLOAT16, FLOAT16, FLOAT32, FLOAT64, dtype_facts, dtype_name, numpy_dtype
+from accelrt._core.invariant cimport invariant
 from accelrt._core.lock cimport lock_acquire, lock_release
 from accelrt._core.precision cimport MATH_FP32, as_math
 from accelrt._core.resource cimport CUDA_RUNTIME, is_open
@@ -15,8 +16,16 @@ from accelrt._core.status cimport CLOSED, NULL_POINTER, check, first_failure, re
 from accelrt.cuda._context cimport relax, unbind
 from accelrt.cuda._memory cimport allocate
 from accelrt.cuda._operand cimport overlap, require_device, take_operand
-from accelrt.cuda._section cimport need_scratch, section_enter, section_leave
-from accelrt.cuda._work cimport Operand, Work, add_holdings, enqueue, run_alone
+from accelrt.cuda._work cimport (
+    Operand,
+    Work,
+    add_holdings,
+    enqueue,
+    need_scratch,
+    run_alone,
+    section_enter,
+    section_leave,
+)
 from accelrt.raw cimport (
     CUDNN_DATA_BFLOAT16,
     CUDNN_DATA_DOUBLE,
@@ -145,6 +154,7 @@ cdef class Operation(Handle):
         with nogil:
             status = create(&made)
         check(status)
+        invariant(common.descriptor_count < MAX_DESCRIPTORS)
         common.descriptors[common.descriptor_count], common.destructors[common.descriptor_count] = made, destroy
         common.descriptor_count += 1
         return made

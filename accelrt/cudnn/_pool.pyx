@@ -65,7 +65,9 @@ cdef Pool2d prepare_pool(DnnHandle dnn, mode, x_shape, tuple window, tuple strid
 
 @cython.final
 cdef class Pool2d(Operation):
-    """A prepared pooling: see Dnn.pool2d."""
+    """Pool2d()\n--\n
+    A prepared pooling: see Dnn.pool2d.
+    """
 
     def run(self, x, out):
         """Enqueue the pooling of `x` into `out`, and return `out`."""

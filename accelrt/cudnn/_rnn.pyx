@@ -14,9 +14,8 @@ from accelrt.cuda._dispose cimport Release
 from accelrt.cuda._memory cimport Memory, allocate
 from accelrt.cuda._moves cimport Copy, copy_blocking
 from accelrt.cuda._operand cimport take
-from accelrt.cuda._section cimport Section, section_enter, section_leave
 from accelrt.cuda._waits cimport settle
-from accelrt.cuda._work cimport Argument
+from accelrt.cuda._work cimport Argument, Section, section_enter, section_leave
 from accelrt.cudnn._operation cimport Create, Run, as_fixed_shape, refuse_overlap, tuple_of
 from accelrt.raw cimport (
     CUDNN_FWD_MODE_INFERENCE,
@@ -246,7 +245,9 @@ cdef bytearray as_int32s(tuple numbers):
 
 @cython.final
 cdef class Rnn(Operation):
-    """A prepared LSTM or GRU: see Dnn.rnn."""
+    """Rnn()\n--\n
+    A prepared LSTM or GRU: see Dnn.rnn.
+    """
 
     cdef int take_state(self, Operands* operands, void** pointers, object arrays, int wanted, str name) except -1:
         if arrays is None:

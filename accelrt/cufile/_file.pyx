@@ -12,14 +12,14 @@ from accelrt._core.neuron_memory cimport NeuronMemory
 from accelrt._core.resource cimport HOST_RUNTIME, Resource, close_resource, enter, leave, pass_gate
 from accelrt._core.signals cimport Watch
 from accelrt._core.span cimport READABLE, WRITABLE, Span
-from accelrt._core.status cimport NOT_WRITABLE, check, first_failure, keep_exception, refused, system_failure
+from accelrt._core.status cimport NOT_WRITABLE, check, first_failure, refused, stash_exception, system_failure
 from accelrt._core.threads cimport atomic_store
 from accelrt.cuda._context cimport primary_context, relax, unbind
 from accelrt.cuda._operand cimport take
 from accelrt.cuda._waits cimport settle
-from accelrt.cufile._batch cimport drop_spare_batch
 from accelrt.cufile._driver cimport open_driver
 from accelrt.cufile._engine cimport default_scheduler, open_default_scheduler
+from accelrt.cufile._move cimport drop_spare_batch
 from accelrt.cufile._requests cimport check_io, new_requests
 from accelrt.cufile._route cimport find_route, first_device_in_use, force_cufile, main_descriptor
 from accelrt.cufile._state cimport BY_CUFILE, Transfer
@@ -72,7 +72,7 @@ cdef Status prepare_late(PyObject* file, int device) noexcept nogil:
         try:
             return (<File>file).prepare(device)
         except BaseException as error:
-            return keep_exception(error)
+            return stash_exception(error)
 
 
 cdef File file_to_write(int descriptor, object path):
@@ -88,7 +88,8 @@ cdef File file_to_write(int descriptor, object path):
 
 @cython.final
 cdef class File(Handle):
-    """The file at `path`, read and written at offsets, into and out of any host or device array. Threads may share it.
+    """File(path, mode="r", backend="auto", device=None, *, direct=False)\n--\n
+    The file at `path`, read and written at offsets, into and out of any host or device array. Threads may share it.
 
     `mode` is "r", "r+", "w" or "w+" (which truncate), or "a+" (which creates and keeps).
     `backend` "auto" moves host memory with system calls, and device memory with cuFile where that is direct;

@@ -8,6 +8,7 @@ from libc.stdint cimport uintptr_t
 from posix.stat cimport S_ISREG, fstat, struct_stat
 from posix.unistd cimport fdatasync
 
+from accelrt._core.invariant cimport invariant
 from accelrt._core.span cimport HOST
 from accelrt._core.status cimport system_failure
 from accelrt._core.threads cimport atomic_add, atomic_load, atomic_store
@@ -235,6 +236,7 @@ cdef void move_rest(Piece* piece) noexcept nogil:
 cdef void move_requests(Piece* piece) noexcept nogil:
     cdef Transfer[<int>RUN_LIMIT] transfers
     cdef int index
+    invariant(piece.count <= RUN_LIMIT)
     for index in range(piece.count):
         transfers[index] = piece.first[index].transfer
     move_run(piece.first.file, transfers, piece.count)

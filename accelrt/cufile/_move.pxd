@@ -3,10 +3,17 @@ from libc.stdint cimport int64_t
 from accelrt._core.span cimport HOST
 from accelrt._core.status cimport Status
 from accelrt._core.threads cimport atomic_load
-from accelrt.cufile._batch cimport BATCH_LIMIT
 from accelrt.cufile._neuron cimport tensor_transfer
 from accelrt.cufile._posix cimport posix_transfer
 from accelrt.cufile._state cimport BY_CUFILE, FileState, Transfer
+
+cdef enum:
+    BATCH_LIMIT = 32  # half of the buffers in cuFile's pool
+
+
+cdef Status batch_transfer(FileState* file, Transfer* items, int count) noexcept nogil
+cdef Status drop_spare_batch(FileState* file) noexcept nogil
+
 
 cdef enum:
     RUN_LIMIT = BATCH_LIMIT  # how many small transfers one thread takes at a time,

@@ -8,6 +8,7 @@ from libc.stdint cimport int64_t, uintptr_t
 from posix.stdlib cimport posix_memalign
 
 from accelrt._core cimport vendor
+from accelrt._core.invariant cimport invariant
 from accelrt._core.resource cimport enter_if_alive, leave
 from accelrt._core.span cimport HOST
 from accelrt._core.status cimport OUT_OF_MEMORY, refused
@@ -51,6 +52,7 @@ cdef void* borrow() noexcept nogil:
 cdef void give_back(void* buffer) noexcept nogil:
     global spare_count
     pthread_mutex_lock(&mutex)
+    invariant(spare_count < BUFFER_LIMIT)
     spare[spare_count] = buffer
     spare_count += 1
     pthread_cond_signal(&returned)

@@ -1,7 +1,8 @@
 from collections.abc import Iterable, Sequence
-from typing import final
+from typing import Any, final
 
 from accelrt._core.resource import Handle
+from accelrt.cufile._file import File
 from accelrt.cufile._future import Future
 
 def default_queue() -> Queue: ...
@@ -27,3 +28,5 @@ class Queue(Handle):
     def engine_reason(self) -> str: ...
     @property
     def depth(self) -> int: ...
+
+def submit_rows(file: File, reads: list[tuple[Any, int, int, int, int, int]], direct: bool) -> Future[list[int]]: ...

@@ -1,4 +1,4 @@
-"""The queue, as users see it."""
+"""The queue, as users and the checkpoint reader see it."""
 
 cimport cython
 
@@ -7,6 +7,7 @@ from accelrt.cufile._file cimport File
 from accelrt.cufile._notifier cimport unnoticed
 from accelrt.cufile._requests cimport Requests, new_requests
 from accelrt.cufile._scheduler cimport Stats, stats_of
+from accelrt.cufile._state cimport Request
 
 cdef list defaults = []
 
@@ -24,7 +25,8 @@ def default_queue():
 
 @cython.final
 cdef class Queue(Handle):
-    """Reads and writes across many files, up to `depth` at once. Threads may share it.
+    """Queue(depth=None, engine="auto")\n--\n
+    Reads and writes across many files, up to `depth` at once. Threads may share it.
 
     `engine` is "io_uring", "threads" or "auto", which follows ACCELRT_IO_ENGINE or else takes the first that works.
     close() waits for what has been submitted.
@@ -118,3 +120,27 @@ cdef class Queue(Handle):
     def __repr__(self):
         state = "closed" if self.closed else f"{self.engine}, depth {self.depth}"
         return f"<accelrt.cufile.Queue, {state}>"
+
+
+# Submit reads of evenly spaced rows of a file.
+
+def submit_rows(File file, list reads, bint direct):
+    """Start each (buf, buf_offset, offset, width, count, pitch) on the default queue, and return a Future.
+
+    The rows are packed in `buf`, which must be in host memory if there are several.
+    """
+    cdef Requests requests = file.begin_requests(len(reads), False, None, None, 0)
+    cdef Request* request
+    requests.direct = direct
+    try:
+        if direct and file.state.direct_descriptor < 0:
+            file.open_direct()
+        for buf, buf_offset, offset, width, count, pitch in reads:
+            requests.add(&file.state, NULL, buf, offset, width * count, buf_offset)
+            if count > 1:
+                request = &requests.noticed.job.requests[requests.noticed.job.count - 1]
+                request.width, request.pitch = width, pitch
+    except BaseException:
+        requests.let_go()
+        raise
+    return requests.submit()

@@ -146,7 +146,8 @@ cdef Status end_registration(Resource* resource) noexcept nogil:
 
 @cython.final
 cdef class Registration(Handle):
-    """What register() returns. Closing it, or leaving its `with` block, ends the registration.
+    """Registration()\n--\n
+    What register() returns. Closing it, or leaving its `with` block, ends the registration.
 
     `reason` says why it is not active, or is None.
     """

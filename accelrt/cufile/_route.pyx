@@ -77,7 +77,8 @@ cdef Verdict judge(Handle owner, FileState* file, object device):
         return verdict
     if file.driver == NULL:  # it has one if an interrupt ended an earlier attempt
         take_handle(owner, file, driver)
-    return judge_registered(owner.owned()[0], file, device)
+    (driver,) = owner.owned()
+    return judge_registered(driver, file, device)
 
 
 cdef str how_cufile_serves(Verdict verdict):
@@ -97,7 +98,8 @@ cdef tuple find_route(Handle owner, FileState* file, str backend, object device)
         if backend == "posix":
             verdict = unknown("backend='posix' was asked for")
         elif backend == "cufile":
-            verdict = judge_registered(owner.owned()[0], file, device)
+            (driver,) = owner.owned()
+            verdict = judge_registered(driver, file, device)
         else:
             verdict = judge(owner, file, device)
     except OBSTACLES as error:

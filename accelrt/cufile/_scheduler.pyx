@@ -9,6 +9,7 @@ from libc.stdlib cimport calloc, free
 from libc.string cimport memset
 from posix.unistd cimport usleep
 
+from accelrt._core.invariant cimport invariant
 from accelrt._core.resource cimport HOST_RUNTIME, open_resource
 from accelrt._core.signals cimport SIGNAL_PERIOD_MS, poll_signals
 from accelrt._core.span cimport HOST
@@ -125,6 +126,7 @@ cdef void count_results(Stats* stats, const Job* job) noexcept nogil:
 cdef void settle(Activity* now, Job* job, Status reason) noexcept nogil:
     """End a job that has nothing in flight. What it has not done fails with `reason`."""
     cdef void (*on_done)(Job*) noexcept nogil
+    invariant(job.in_flight == 0 and not job.done)
     on_done = job.on_done
     if reason < 0:
         give_up(job, reason)
@@ -154,6 +156,7 @@ cdef inline void post(Inbox* inbox, Piece* piece) noexcept nogil:
 
 cdef inline Piece* collect(Inbox* inbox) noexcept nogil:
     cdef Piece* piece = inbox.first
+    invariant(inbox.count > 0)
     inbox.first = piece.next
     inbox.count -= 1
     return piece
@@ -179,6 +182,7 @@ cdef void begin_piece(Scheduler* scheduler, Piece* piece) noexcept nogil:
     atomic_store(&piece.job.started, True)
     piece.has_turn = piece.way == BLOCKING and takes_turns(piece.first)
     if piece.has_turn:
+        invariant(now.writer_count < scheduler.writer_limit)
         scheduler.writers[now.writer_count] = piece.first.file
         now.writer_count += 1
     if piece.way == CACHED:

@@ -5,7 +5,7 @@ from libc.stdlib cimport calloc, free
 
 from accelrt._core.resource cimport enter, leave
 from accelrt._core.span cimport HOST
-from accelrt._core.status cimport NO_SUCH_DEVICE, NULL_POINTER, OUT_OF_MEMORY, keep_exception, refused
+from accelrt._core.status cimport NO_SUCH_DEVICE, NULL_POINTER, OUT_OF_MEMORY, refused, stash_exception
 from accelrt.cuda._context cimport existing_context, primary_context
 from accelrt.cufile._file cimport File
 from accelrt.cufile._scheduler cimport wait_job
@@ -36,7 +36,7 @@ cdef Status prepare_late(PyObject* file, int device) noexcept with gil:
             primary_context(device)
         return 0
     except BaseException as error:
-        return keep_exception(error)
+        return stash_exception(error)
 
 
 cdef Status admit_path(const char* path, const Transfer* transfer) noexcept nogil:

@@ -42,7 +42,9 @@ cdef Call new_call(Handle loaded, nrt_model_t* handle, dict inputs, dict outputs
 
 @cython.final
 cdef class Call(Handle):
-    """What Model.bind returns. One Call runs once at a time; several on one model run at once."""
+    """Call()\n--\n
+    What Model.bind returns. One Call runs once at a time; several on one model run at once.
+    """
 
     def __init__(self):
         raise TypeError("make a Call with Model.bind()")
@@ -71,12 +73,14 @@ cdef class Call(Handle):
     @property
     def inputs(self):
         """Its input tensors, by name."""
-        return self.owned()[0]
+        inputs, _outputs = self.owned()
+        return inputs
 
     @property
     def outputs(self):
         """Its output tensors, by name."""
-        return self.owned()[1]
+        _inputs, outputs = self.owned()
+        return outputs
 
     cdef object failure(self, Status status):
         error = exception_for(status)

@@ -5,7 +5,6 @@ from typing import Any, final
 from accelrt._core.resource import Handle
 from accelrt._core.tensor_info import TensorInfo
 from accelrt.neuron._call import Call
-from accelrt.neuron._profile import Profile
 from accelrt.neuron._tensor import Tensor
 
 @final
@@ -29,3 +28,6 @@ class Model(Handle):
     def bind(self, inputs: Mapping[str, Tensor] | None = None, outputs: Mapping[str, Tensor] | None = None) -> Call: ...
     def run(self, inputs: Mapping[str, object]) -> dict[str, Any]: ...
     def profile(self, path: str | os.PathLike[str]) -> Profile: ...
+
+@final
+class Profile(Handle): ...

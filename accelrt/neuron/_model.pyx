@@ -1,4 +1,4 @@
-"""A NEFF that is loaded on a core."""
+"""A NEFF that is loaded on a core, and the trace of its executions."""
 
 cimport cython
 from libc.stdint cimport UINT32_MAX, int32_t, uint32_t
@@ -6,11 +6,10 @@ from libc.stdint cimport UINT32_MAX, int32_t, uint32_t
 from accelrt._core cimport vendor
 from accelrt._core.arguments cimport as_count
 from accelrt._core.dtypes cimport dtype_name
-from accelrt._core.resource cimport Handle, Resource, enter, leave
+from accelrt._core.resource cimport NEURON_RUNTIME, Handle, Resource, enter, leave
 from accelrt._core.span cimport READABLE, Span, host_span_from, shape_of
 from accelrt._core.status cimport Status, check
 from accelrt.neuron._call cimport Call, new_call
-from accelrt.neuron._profile cimport start_profile
 from accelrt.neuron._runtime cimport Runtime, running
 from accelrt.neuron._tensor cimport Tensor, tensor_write
 from accelrt.raw cimport (
@@ -29,7 +28,7 @@ from weakref import WeakSet
 from accelrt._core.loader import load
 from accelrt._core.setup_lock import setup_lock
 from accelrt._core.tensor_info import find_aliases
-from accelrt.errors import NeuronError
+from accelrt.errors import Busy, NeuronError
 from accelrt.neuron import _diagnosis, _settings, _signature
 
 cdef enum:
@@ -64,7 +63,8 @@ cdef object read_neff(source):
 
 @cython.final
 cdef class Model(Handle):
-    """A compiled model, from a path or from bytes. A NEFF can hold native code, so load only those that you trust.
+    """Model(source, core=None, *, rank=None, world_size=None)\n--\n
+    A compiled model, from a path or from bytes. A NEFF can hold native code, so load only those that you trust.
 
     `core` is the logical core that it starts on; by default the runtime chooses. A model with collectives
     needs `rank` and `world_size`. `inputs` and `outputs` describe its tensors by name. `aliases` gives,
@@ -91,7 +91,7 @@ cdef class Model(Handle):
         # Its tensors must go where it is, and an old runtime cannot tell where it put a model.
         if core is None and load("nrt")._has("nrt_get_model_info"):
             first = AUTOMATIC
-        runtime.adopt(self, &self.state.resource, unload)
+        runtime.begin_child(self, &self.state.resource, unload)
         self.children = WeakSet()
         check(enter(&self.state.resource))
         try:
@@ -276,3 +276,49 @@ cdef class Model(Handle):
         if self.closed or self.inputs is None:
             return "<accelrt.neuron.Model, closed>"
         return f"<accelrt.neuron.Model {list(self.inputs)} -> {list(self.outputs)}, on core {self.core}>"
+
+
+# A trace of a model's executions, which the runtime writes in the NTFF format.
+
+cdef object profiles = WeakSet()
+
+
+cdef Status stop_profile(Resource* resource) noexcept nogil:
+    cdef ProfileState* profile = <ProfileState*>resource
+    return vendor.nrt_profile_stop(profile.filename) if profile.filename != NULL else 0
+
+
+@cython.final
+cdef class Profile(Handle):
+    """Profile()\n--\n
+    What Model.profile returns. close(), or the end of a `with`, writes the trace.
+    """
+
+    def __init__(self):
+        raise TypeError("make a Profile with Model.profile()")
+
+
+cdef Profile start_profile(Handle model, nrt_model_t* handle, object path):
+    cdef Profile other, profile = Profile.__new__(Profile)
+    cdef Status status
+    profile.model, profile.filename = model, os.path.abspath(os.fsencode(path))  # the current folder may change
+    cdef const char* filename = profile.filename
+    with setup_lock():
+        for other in profiles:  # the runtime knows a profile by its file alone
+            if not other.closed and (other.model is model or other.filename == profile.filename):
+                raise Busy(f"the profile that goes to {os.fsdecode(other.filename)} is still open")
+        profile.begin(&profile.state.resource, NEURON_RUNTIME, model.resource, stop_profile)
+        profiles.add(profile)
+    try:
+        open(path, "ab").close()  # the runtime would give only a status, and perhaps not until the end
+        with nogil:
+            status = enter(&profile.state.resource)
+            if status == 0:
+                status = vendor.nrt_profile_start(handle, filename)
+                profile.state.filename = filename if status == 0 else NULL
+                status = leave(&profile.state.resource, status)
+        check(status)
+    except BaseException:
+        profile.close()
+        raise
+    return profile

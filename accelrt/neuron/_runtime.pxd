@@ -15,7 +15,9 @@ cdef class Runtime(Handle):
     cdef dict settings
     cdef object dependants
 
-    cdef int adopt(self, Handle child, Resource* resource, Status (*destroy)(Resource*) noexcept nogil) except -1
+    cdef int begin_child(
+        self, Handle child, Resource* resource, Status (*destroy)(Resource*) noexcept nogil
+    ) except -1
     cdef int check_core(self, object core) except -1
 
 

@@ -27,7 +27,9 @@ cdef Status close_runtime(Resource* resource) noexcept nogil:
 
 @cython.final
 cdef class Runtime(Handle):
-    cdef int adopt(self, Handle child, Resource* resource, Status (*destroy)(Resource*) noexcept nogil) except -1:
+    cdef int begin_child(
+        self, Handle child, Resource* resource, Status (*destroy)(Resource*) noexcept nogil
+    ) except -1:
         with setup_lock():
             child.begin(resource, NEURON_RUNTIME, &self.state.resource, destroy)
             self.dependants.add(child)

@@ -3,9 +3,8 @@
 cimport cython
 
 from accelrt._core cimport vendor
-from accelrt._core.arguments cimport as_count, as_shape
+from accelrt._core.arguments cimport as_count, as_shape, byte_size, element_bytes, rows_at
 from accelrt._core.dtypes cimport OPAQUE, UINT8, dtype_from, dtype_name, numpy_dtype
-from accelrt._core.layout cimport byte_size, element_bytes, rows_at
 from accelrt._core.resource cimport Resource, enter, leave
 from accelrt._core.span cimport READABLE, STRIDED, WRITABLE, host_span_from, shape_of
 from accelrt._core.status cimport NEGATIVE_ARGUMENT, NULL_POINTER, OUT_OF_BOUNDS, check, refused
@@ -60,7 +59,9 @@ cdef Status free_tensor(Resource* resource) noexcept nogil:
 
 @cython.final
 cdef class Tensor(NeuronMemory):
-    """An uninitialised, C-contiguous tensor of that `shape` in the memory of a `core`. Offsets and sizes are bytes."""
+    """Tensor(shape, dtype="float32", core=0)\n--\n
+    An uninitialised, C-contiguous tensor of that `shape` in the memory of a `core`. Offsets and sizes are bytes.
+    """
 
     def __init__(self, shape, dtype="float32", core=0):
         cdef tuple extents = as_shape(shape, "shape")
@@ -71,7 +72,7 @@ cdef class Tensor(NeuronMemory):
         cdef Status status = 0
         if nbytes >> 32 and runtime.version < (2, 30):
             raise Unsupported(f"shape {extents} takes 4 GiB or more, which needs Neuron runtime 2.30 or later")
-        runtime.adopt(self, &self.state.resource, free_tensor)
+        runtime.begin_child(self, &self.state.resource, free_tensor)
         self.runtime, self.shape, self.element, self.core, self.storage = runtime, extents, element, number, object()
         if nbytes == 0:
             return
@@ -171,7 +172,7 @@ cdef class Tensor(NeuronMemory):
         cdef int64_t nbytes = byte_size(shape, dtype)
         cdef Status status
         self.require_open()
-        self.runtime.adopt(part, &part.state.resource, free_tensor)
+        self.runtime.begin_child(part, &part.state.resource, free_tensor)
         part.runtime, part.shape, part.element, part.core = self.runtime, shape, dtype, self.core
         part.storage, part.start = self.storage, self.start + offset
         with nogil:

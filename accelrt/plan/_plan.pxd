@@ -4,8 +4,7 @@ from libc.stdint cimport int64_t, uint64_t
 
 from accelrt._core.resource cimport Handle, Resource
 from accelrt._core.status cimport Status
-from accelrt.plan._loop cimport Loop
-from accelrt.plan._step cimport Step
+from accelrt.plan._step cimport Loop, Step
 
 cdef struct PlanState:
     Resource resource

@@ -6,10 +6,9 @@ from libc.stdint cimport uintptr_t
 
 from accelrt._core.arguments cimport as_count
 from accelrt._core.claims cimport enter_claimed, leave_claimed
-from accelrt._core.precision cimport FP32
 from accelrt._core.resource cimport HOST_RUNTIME
 from accelrt._core.signals cimport Watch
-from accelrt._core.status cimport check, keep_exception
+from accelrt._core.status cimport check, stash_exception
 from accelrt.cublas._blas cimport Blas
 from accelrt.cublaslt._linear cimport Linear
 from accelrt.cuda._array cimport Array
@@ -23,11 +22,12 @@ from accelrt.cudnn._rnn cimport Rnn
 from accelrt.cufile._file cimport File
 from accelrt.neuron._call cimport Call
 from accelrt.plan._compute cimport dnn_step, execute_step, gemm_step, graph_step, kernel_step, linear_step
-from accelrt.plan._loop cimport run_loop
 from accelrt.plan._order cimport record_step, synchronize_step, wait_step, with_guards
+from accelrt.plan._step cimport run_loop
 from accelrt.plan._transfers cimport copy_step, file_step, fill_step
 
 from accelrt.errors import VendorError
+import accelrt._core.precision  # inspect.signature finds a default only by its whole name
 
 
 cdef Status arrange_late(PyObject* plan) noexcept nogil:
@@ -35,7 +35,7 @@ cdef Status arrange_late(PyObject* plan) noexcept nogil:
         try:
             return (<Plan>plan).arrange()
         except BaseException as error:
-            return keep_exception(error)
+            return stash_exception(error)
 
 
 cdef Status plan_run(PlanState* plan, int64_t times, int64_t start) noexcept nogil:
@@ -66,7 +66,8 @@ cdef object located(object error, Step step, int64_t iteration):
 
 @cython.final
 cdef class Plan(Handle):
-    """Steps that are checked as they are added, and then run any number of times with the GIL released throughout.
+    """Plan()\n--\n
+    Steps that are checked as they are added, and then run any number of times with the GIL released throughout.
 
     It holds all that they use. Offsets, sizes and strides are in bytes: iteration i uses offset + i * stride.
     A step that blocks first waits for the plan's enqueued work on the same memory.
@@ -87,7 +88,7 @@ cdef class Plan(Handle):
     cdef int add(self, Step step) except -1:
         check(enter_claimed(&self.state.resource, &self.state.claimant))
         try:
-            steps = self.owned()[0]
+            steps, *_arranged = self.owned()
             step.number, self.state.arranged = len(steps), False
             steps.append(step)
         finally:
@@ -96,7 +97,7 @@ cdef class Plan(Handle):
 
     cdef int arrange(self) except -1:
         cdef Step step
-        steps = self.owned()[0]
+        steps, *_arranged = self.owned()
         guarded = with_guards(steps)
         claimants = list({<uintptr_t>step.claim: step for step in guarded if step.claim != NULL}.values())
         self.own((steps, guarded, claimants, [step for step in guarded if step.needs_ordering()]))
@@ -138,8 +139,8 @@ cdef class Plan(Handle):
         self.add(linear_step(layer, x, out, residual))
 
     def gemm(
-        self, Blas blas, a, b, out, *,
-        double alpha=1.0, double beta=0.0, bint transpose_a=False, bint transpose_b=False, math=FP32,
+        self, Blas blas, a, b, out, *, double alpha=1.0, double beta=0.0, bint transpose_a=False,
+        bint transpose_b=False, math=accelrt._core.precision.Math.FP32,
     ):
         """Add blas.gemm."""
         self.add(gemm_step(blas, a, b, out, alpha, beta, transpose_a, transpose_b, math))
@@ -233,4 +234,5 @@ cdef class Plan(Handle):
         return self.state.loop.tail_bytes
 
     def __len__(self):
-        return len(self.owned()[0])
+        steps, *_arranged = self.owned()
+        return len(steps)

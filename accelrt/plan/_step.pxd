@@ -1,11 +1,11 @@
 cimport cython
+from cpython.object cimport PyObject
 from libc.stdint cimport int64_t
 
-from accelrt._core.anchor cimport Anchor
 from accelrt._core.arguments cimport add_overflows, multiply_overflows
 from accelrt._core.resource cimport Resource
 from accelrt._core.signals cimport Watch
-from accelrt._core.span cimport Span
+from accelrt._core.span cimport Anchor, Span
 from accelrt._core.status cimport OUT_OF_BOUNDS, Status, refused
 from accelrt.cuda._event cimport Event
 from accelrt.cuda._memory cimport Memory
@@ -60,7 +60,22 @@ cdef class Step:
 
 
 cdef inline Status position(const Cursor* cursor, int64_t iteration) noexcept nogil:
+    """The byte offset that a step uses in that iteration, or a failure if it is past the last that fits."""
     cdef int64_t at
     if multiply_overflows(cursor.stride, iteration, &at) or add_overflows(at, cursor.start, &at) or at > cursor.last:
         return refused(OUT_OF_BOUNDS)
     return at
+
+
+cdef struct Loop:
+    PyObject** steps
+    Py_ssize_t step_count
+    PyObject** claimants  # one step for each resource that is claimed
+    Py_ssize_t claimant_count
+    # Where the last run stopped early, if it did.
+    PyObject* last_step
+    int64_t last_iteration
+    int64_t tail_bytes
+
+
+cdef Status run_loop(Loop* loop, int64_t times, int64_t start, Watch* watch) noexcept nogil

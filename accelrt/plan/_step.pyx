@@ -1,15 +1,17 @@
-"""The base of a plan's steps: what each one touches, and how it keeps in order with work outside the plan."""
+"""What all of a plan's steps share, and the native loop that runs them."""
 
 cimport cython
+from libc.stdint cimport INT64_MAX
 
-from accelrt._core.anchor cimport anchor_of
-from accelrt._core.span cimport STRIDED, WRITABLE, extent_of
-from accelrt._core.status cimport check, exception_for
+from accelrt._core.resource cimport HOST_RUNTIME, Gate, begin_long_call, end_long_call, enter_alone, gate_of, leave
+from accelrt._core.signals cimport poll_signals
+from accelrt._core.span cimport STRIDED, WRITABLE, anchor_of, extent_of
+from accelrt._core.status cimport NEGATIVE_ARGUMENT, OUT_OF_RANGE, check, exception_for, refused
 from accelrt.cuda._ledger cimport Ledger, after_work, ledger_of, note_use
 from accelrt.cuda._operand cimport take, take_operand
 from accelrt.cuda._order cimport order_with_producers
 from accelrt.cuda._waits cimport await_bytes, await_uses, settle
-from accelrt.cuda._work cimport Operand, Operands, keep_in_capture, memory_of, with_operands
+from accelrt.cuda._work cimport Operand, Operands, hold_in_capture, memory_of, with_operands
 
 
 @cython.final
@@ -29,7 +31,7 @@ cdef int refuse_moved(Step step) except -1:
     raise ValueError(f"an array of step {step.number} ({step.label}) was resized or moved after it was added")
 
 
-cdef int adopt(Operands* operands, void* step) except -1:
+cdef int add_accesses(Operands* operands, void* step) except -1:
     cdef Operand* operand
     cdef Access access
     cdef int index
@@ -89,7 +91,7 @@ cdef class Step:
     cdef int add_operands(self, Stream stream, Take take_arrays, void* details, void** arguments) except -1:
         """Take the arrays of a step that enqueues, as its method would."""
         self.stream = stream
-        return with_operands(stream.state, take_arrays, details, arguments, adopt, <void*>self)
+        return with_operands(stream.state, take_arrays, details, arguments, add_accesses, <void*>self)
 
     cdef int add_memory(self, Memory memory, bint written) except -1:
         self.accesses.append(new_access(None, memory, memory.ptr, memory.nbytes, written))
@@ -133,7 +135,7 @@ cdef class Step:
         finally:
             for access in self.accesses:
                 if capture:
-                    keep_in_capture(ledger, capture, access.memory)
+                    hold_in_capture(ledger, capture, access.memory)
                 else:
                     note_use(ledger, access.memory)
         return 0
@@ -143,3 +145,44 @@ cdef class Step:
             return 0
         order_foreign(self, False)
         return after_work(ledger_of(self.stream.state), False)
+
+
+# The native loop of a plan.
+
+cdef inline Status iterate(Loop* loop, int64_t times, int64_t start, Watch* watch) noexcept nogil:
+    cdef Progress progress = Progress(start, 0, watch)
+    cdef PyObject** steps = loop.steps
+    cdef Py_ssize_t index, count = loop.step_count
+    cdef Status status
+    while count and progress.iteration < start + times:
+        for index in range(count):
+            status = poll_signals(watch) or (<Step>steps[index]).run(&progress)
+            if status:
+                loop.last_step, loop.last_iteration = steps[index], progress.iteration
+                loop.tail_bytes = progress.tail_bytes
+                return status if status < 0 else progress.iteration - start
+        progress.iteration += 1
+    return times
+
+
+cdef Status run_loop(Loop* loop, int64_t times, int64_t start, Watch* watch) noexcept nogil:
+    """Returns the number of whole iterations."""
+    cdef Py_ssize_t claimed = 0, index
+    cdef Gate* host = gate_of(HOST_RUNTIME)
+    cdef Status status = 0
+    loop.last_step, loop.last_iteration, loop.tail_bytes = NULL, start, 0
+    if times < 0 or start < 0:
+        return refused(NEGATIVE_ARGUMENT)
+    if times > INT64_MAX - start:
+        return refused(OUT_OF_RANGE)
+    while claimed < loop.claimant_count:
+        status = enter_alone((<Step>loop.claimants[claimed]).claim)
+        if status < 0:
+            loop.last_step = loop.claimants[claimed]
+            break
+        claimed += 1
+    if status == 0:
+        status = begin_long_call(host) or end_long_call(host, iterate(loop, times, start, watch))
+    for index in range(claimed):
+        status = leave((<Step>loop.claimants[index]).claim, status)
+    return status

@@ -10,7 +10,7 @@ from typing import Any, Self
 from accelrt import cufile
 from accelrt.cuda._driver import logger
 from accelrt.cufile._future import Future
-from accelrt.cufile._rows import submit_rows
+from accelrt.cufile._queue import submit_rows
 from accelrt.errors import CufileError, FormatError
 from accelrt.safetensors._header import Entry
 from accelrt.safetensors._layout import Layout

@@ -1,6 +1,0 @@
-from accelrt.cufile._state cimport FileState, Transfer
-
-
-cdef void* lock_blocks(const FileState* file, const Transfer* piece, bint by_cufile) noexcept nogil
-cdef void unlock_blocks(void* lock) noexcept nogil
-cdef bint writes_part_of_a_block(const Transfer* piece) noexcept nogil
