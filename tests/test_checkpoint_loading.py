@@ -15,6 +15,7 @@ from hypothesis.extra.numpy import array_shapes, basic_indices
 from support import filled, run_python, save_file, strided
 
 from accelrt import MismatchError, cuda, cufile, safetensors
+from accelrt.cufile._posix import is_uncached
 
 MIB = 1 << 20
 
@@ -104,10 +105,7 @@ def evict(path):
         os.fsync(opened.fileno())
         for offset in range(1, 9):
             os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-            try:
-                os.preadv(opened.fileno(), [bytearray(1)], offset << 16, os.RWF_NOWAIT)
-            except OSError as error:
-                said.append(isinstance(error, BlockingIOError))
+            said.append(is_uncached(opened.fileno(), offset << 16))
     return any(said)
 
 

@@ -1,6 +1,6 @@
 """Move host memory with system calls, apart from the blocks that cuFile is rewriting."""
 
-from libc.errno cimport EINTR, EINVAL, EIO, ENOSYS, EOPNOTSUPP, errno
+from libc.errno cimport EAGAIN, EINTR, EINVAL, EIO, ENOSYS, EOPNOTSUPP, errno
 from libc.stdint cimport int64_t, uintptr_t
 from libc.stdlib cimport free
 from libc.string cimport memcpy
@@ -167,3 +167,13 @@ cdef bint read_if_cached(FileState* file, Transfer* piece) noexcept nogil:
         count = system_call(file.descriptor, <char*>rest.iov_base, rest.iov_len, piece.offset + piece.result, False)
         return count == 0
     return piece.result == piece.size
+
+
+def is_uncached(int descriptor, int64_t offset):
+    """False where the file system will not say. Some builds of Python, such as conda's, lack os.RWF_NOWAIT."""
+    cdef char byte
+    cdef iovec part = iovec(&byte, 1)
+    cdef bint would_wait
+    with nogil:
+        would_wait = preadv2(descriptor, &part, 1, offset, RWF_NOWAIT) < 0 and errno == EAGAIN
+    return would_wait
