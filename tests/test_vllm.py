@@ -100,6 +100,7 @@ def offload(request, tmp_path, random):
         return finished[0].success
 
     yield SimpleNamespace(
+        worker=worker,
         pages=pages,
         pool=pool,
         paths=[mapper.get_file_name(key) for key in keys],
@@ -122,8 +123,7 @@ def test_the_caller_does_not_wait_for_the_event(offload, simulator):
     cuda.view(offload.pool).fill_async(5, cuda.Stream.wrap(0))
     with busy_device(simulator):
         assert offload.store([0, 1, 2, 3])
-        simulator.held(1)  # another thread is waiting
-        assert not os.path.exists(offload.paths[0])
+        assert offload.worker._queue.stats()["waiting"] == 1 and not os.path.exists(offload.paths[0])
     assert offload.succeeded() and (np.fromfile(offload.paths[1], "int8") == 5).all()
 
 

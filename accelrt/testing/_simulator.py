@@ -139,7 +139,7 @@ class Simulator:
             self._settings.nrt_minor, self._settings.nrt_cores, self._settings.nrt_family = version[1], cores, number
 
     def register_kernel(self, name: str, signature: str, function: Callable[..., object]) -> None:
-        """Run function(grid, block, *arguments) for each launch of that kernel.
+        """Run `function(grid, block, *arguments)` for each launch of that kernel.
 
         A pointer arrives as a flat NumPy array, which reaches to the end of its allocation. Do not keep it.
         """
