@@ -9,6 +9,7 @@ import weakref
 import ml_dtypes
 import numpy as np
 import pytest
+import support
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, basic_indices
@@ -166,6 +167,21 @@ def test_iterate_yields_all_in_file_order(tmp_path, random, device, ahead_bytes)
     found = safetensors.iterate(tmp_path, device, ahead_bytes=ahead_bytes, slices={"t03": np.s_[:, 1::2]})
     tensors["t03"] = tensors["t03"][:, 1::2]
     np.testing.assert_equal([(name, on_host(tensor)) for name, tensor in found], list(tensors.items()))
+
+
+@pytest.mark.skipif(support.sanitized, reason="a child may inherit a sanitizer's locks while they are held")
+def test_a_forked_child_drops_an_unfinished_iterator_quietly(file):
+    save_file({f"t{number}": np.ones(MIB) for number in range(8)}, file)
+    code = """
+        import warnings
+        warnings.simplefilter("ignore")  # of a fork beside threads
+        tensors = safetensors.iterate(sys.argv[1])
+        next(tensors)
+        if os.fork():
+            print(os.wait()[1], len(list(tensors)))
+    """
+    done = run_python(code, file, devices=False)
+    assert (done.stdout, done.stderr) == ("0 7\n", "")
 
 
 def test_iterate_reads_ahead_within_its_limit(file):

@@ -11,7 +11,7 @@ from accelrt import cufile
 from accelrt.cuda._driver import logger
 from accelrt.cufile._future import Future
 from accelrt.cufile._queue import submit_rows
-from accelrt.errors import CufileError, FormatError
+from accelrt.errors import CufileError, ForkError, FormatError
 from accelrt.safetensors._header import Entry
 from accelrt.safetensors._layout import Layout
 from accelrt.safetensors._page_cache import is_mostly_uncached
@@ -48,6 +48,11 @@ def _place(staged: Any, layout: Layout, dtype_name: str, target: Region, convert
 
     values: Any = numpy.ndarray(layout.shape, f"V{layout.itemsize}", staged, layout.start, layout.strides)
     target.put(target.converted(values, dtype_name) if converts else values)
+
+
+def _abort(future: "Future[list[int]]") -> None:
+    with suppress(ForkError):  # the parent's reads touch nothing of a child's
+        future.abort()
 
 
 def needs_conversion(entry: Entry, target: Region) -> bool:
@@ -194,6 +199,6 @@ class Reader:
             finally:
                 for batch in (*self._flying, self._filling):
                     if batch is not None and hasattr(batch, "future"):
-                        aborts.callback(batch.future.abort)
+                        aborts.callback(_abort, batch.future)
                 self._flying.clear()
                 self._filling = None
