@@ -33,7 +33,7 @@ bench: build $(VENV)/has-bench
 	$(RUN) -m pytest benches $(ARGS)
 
 bench-vllm: build $(VENV)-vllm/ready
-	$(VENV)-vllm/bin/python -m pytest benches/bench_vllm.py $(ARGS)
+	$(VENV)-vllm/bin/python -m pytest benches --vllm $(ARGS)
 
 # The API reference, in build/reference/index.html.
 reference: build $(VENV)/has-docs

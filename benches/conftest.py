@@ -11,11 +11,14 @@ comparisons = []
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="run the GPU benchmarks, and no others")
     parser.addoption("--simulator", action="store_true", help="with --gpu: rehearse them on the simulator")
+    parser.addoption("--vllm", action="store_true", help="run the vLLM benchmark, and no others")
     parser.addoption("--chart", metavar="FILE", help="draw the speed-ups there")
 
 
 def pytest_configure(config):
     config.option.benchmark_quiet = True  # its table would show whole rounds, and not the contenders
+    if config.getoption("--vllm"):
+        return  # torch's CUDA build would link to the null libraries
     if not config.getoption("--gpu"):
         if config.getoption("--simulator"):
             raise pytest.UsageError("--simulator goes with --gpu")
@@ -29,6 +32,8 @@ def pytest_configure(config):
 def pytest_ignore_collect(collection_path, config):
     name = collection_path.name
     if name.startswith("bench_") and name.startswith("bench_gpu") != config.getoption("--gpu"):
+        return True
+    if name.startswith("bench_") and (name == "bench_vllm.py") != config.getoption("--vllm"):
         return True
     return None
 

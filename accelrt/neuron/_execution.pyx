@@ -17,7 +17,13 @@ from accelrt.cufile._scheduler cimport Scheduler, abort_job, accept_job, open_sc
 from accelrt.cufile._state cimport Request
 from accelrt.neuron._call cimport Call, CallState
 
+from concurrent.futures._base import FINISHED
+
 from accelrt.cufile._future import Future
+
+
+cdef extern from *:
+    const bint HAS_GIL "(!CYTHON_COMPILING_IN_CPYTHON_FREETHREADING)"
 
 cdef enum:
     THREAD_LIMIT = 256  # two for each core of the largest instance
@@ -56,8 +62,7 @@ cdef class Execution:
             job.on_done, self.task.noticed.owner = notice, <PyObject*>self
             unnoticed.add(self)
         self.future._requests = self
-        with nogil:
-            status = submit_job(job, False)
+        status = submit_job(job, False)  # with the GIL, which the notifier would otherwise take between two submits
         if status < 0:
             self.future = None
             atomic_store(&job.done, True)  # for another thread that is waiting for all jobs
@@ -95,6 +100,8 @@ cdef class Execution:
             future._end_as_cancelled([error])
         elif error is not None:
             future.set_exception(error)
+        elif HAS_GIL and "_condition" not in future.__dict__:  # so nothing waits on it, and no callback is set
+            future._state = FINISHED
         else:
             future.set_result(None)
 
