@@ -84,7 +84,7 @@ def test_launch_rate(compare: Any, stream: cuda.Stream) -> None:
     if not accelrt.is_available("nvrtc"):
         pytest.skip("needs NVRTC")
     if SIMULATED:
-        kernel_graph.stand_in_for_kernel(testing.start())
+        testing.start().register_source(kernel_graph.SOURCE)
     code = nvrtc.compile(kernel_graph.SOURCE, arch=cuda.Device(0).compute_capability).cubin
     kernel, ones = cuda.Kernel(code, "axpy", kernel_graph.SIGNATURE), np.ones(256, "float32")
     x, y = cuda.to_device(ones), cuda.to_device(ones)
