@@ -9,7 +9,7 @@
 from libc.stdint cimport int32_t, int64_t, uint8_t
 
 cdef enum:
-    API_VERSION = 2
+    API_VERSION = 3
     HOST = -1  # in place of a device's ordinal
     FP32 = 0
     TF32 = 3
@@ -31,12 +31,14 @@ cdef enum:
     REFUSED_CAPTURING = 15
     REFUSED_RUNNING = 16
     REFUSED_ABORTED = 26
+    REFUSED_LEAVES_HOLE = 28
 
 # The flags of queue_submit.
 cdef enum:
     QUEUE_WRITE = 1
     QUEUE_DIRECT = 2
     QUEUE_SYNC = 4
+    QUEUE_REPLACE = 8
 
 cdef struct file_s
 cdef struct context_s

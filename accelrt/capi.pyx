@@ -144,13 +144,13 @@ cdef int64_t queue_submit(
         return refused(NULL_POINTER)
     if count < 0:
         return refused(NEGATIVE_ARGUMENT)
-    if flags & ~(QUEUE_WRITE | QUEUE_DIRECT | QUEUE_SYNC) or flags & (QUEUE_WRITE | QUEUE_SYNC) == QUEUE_SYNC:
+    if flags & ~(QUEUE_DIRECT | (QUEUE_WRITE | QUEUE_SYNC | QUEUE_REPLACE if flags & QUEUE_WRITE else 0)):
         return refused(BAD_REQUEST)
     cdef int64_t status = open_submission(&submission, <Scheduler*>queue, count)
     if status < 0:
         return status
     submission.job.write, submission.job.sync = flags & QUEUE_WRITE != 0, flags & QUEUE_SYNC != 0
-    submission.job.priority = priority
+    submission.job.priority, submission.job.allows_holes = priority, flags & QUEUE_REPLACE != 0
     status = add_requests(submission, requests, count, flags & QUEUE_DIRECT != 0) if count else 0
     status = status or start_job(&submission.job)
     if status == 0:

@@ -16,7 +16,7 @@
 extern "C" {
 #endif
 
-#define ACCELRT_API_VERSION 2
+#define ACCELRT_API_VERSION 3
 #define ACCELRT_HOST (-1)
 #define ACCELRT_FP32 0
 #define ACCELRT_TF32 3
@@ -35,10 +35,12 @@ extern "C" {
 #define ACCELRT_REFUSED_CAPTURING 15
 #define ACCELRT_REFUSED_RUNNING 16
 #define ACCELRT_REFUSED_ABORTED 26
+#define ACCELRT_REFUSED_LEAVES_HOLE 28
 
 #define ACCELRT_QUEUE_WRITE 1
 #define ACCELRT_QUEUE_DIRECT 2
 #define ACCELRT_QUEUE_SYNC 4
+#define ACCELRT_QUEUE_REPLACE 8
 
 typedef struct accelrt_file_s *accelrt_file_t;
 typedef struct accelrt_context_s *accelrt_context_t;

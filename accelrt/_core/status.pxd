@@ -41,6 +41,7 @@ cdef enum Refusal:
     ACROSS_CAPTURES = 25
     ABORTED = 26
     BAD_REQUEST = 27
+    LEAVES_HOLE = 28
 
 
 cdef inline Status failure(Kind kind, int slot, int code) noexcept nogil:

@@ -1,5 +1,6 @@
 """Turn a step's status into the exception that it stands for."""
 
+from libc.errno cimport EEXIST
 from libc.stdint cimport uint64_t
 
 from accelrt._core.threads cimport atomic_add
@@ -93,6 +94,12 @@ cdef object refusal(int reason):
         from io import UnsupportedOperation
 
         return UnsupportedOperation(f"the file is not open for {'reading' if reason == NOT_READABLE else 'writing'}")
+    if reason == LEAVES_HOLE:
+        return FileExistsError(
+            EEXIST,
+            "writes by path make a new file, and these would leave a hole where the old one has bytes, so it was kept; "
+            "pass a cufile.File to change a part of it, or replace=True to drop those bytes",
+        )
     if reason == ABORTED:
         from concurrent.futures import CancelledError
 

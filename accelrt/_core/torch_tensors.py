@@ -12,7 +12,10 @@ def obstacle(tensor: Any) -> str | None:
     if tensor.is_neg():
         return "is a lazy negation, whose memory has the other sign: pass its resolve_neg()"
     if hasattr(tensor, "to_local"):
-        return f"is a {type(tensor).__name__}, which has no storage of its own: pass its to_local()"
+        return (
+            f"is a {type(tensor).__name__}, which has no storage of its own: pass its full_tensor(); or its "
+            "to_local(), which is only this rank's part, and so needs a file or an offset of its own"
+        )
     if tensor.is_nested:
         return "is a nested tensor, which has no one shape"
     if tensor.layout != torch.strided:

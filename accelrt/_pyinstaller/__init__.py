@@ -4,9 +4,9 @@ from pathlib import Path
 
 # A test compares these with the sources.
 IMPORTS_OF_COMPILED_MODULES = (
-    *("_thread", "_weakref", "atexit", "collections", "concurrent.futures", "concurrent.futures._base", "enum", "io"),
+    *("_thread", "_weakref", "atexit", "collections", "concurrent.futures", "enum", "io"),
     *("json", "logging", "math", "ml_dtypes", "numpy", "operator", "os", "stat", "sys", "threading", "types"),
-    "weakref",
+    *("time", "weakref"),
 )
 
 

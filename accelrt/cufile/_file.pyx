@@ -20,6 +20,7 @@ from accelrt.cuda._waits cimport settle
 from accelrt.cufile._driver cimport open_driver
 from accelrt.cufile._engine cimport default_scheduler, open_default_scheduler
 from accelrt.cufile._move cimport drop_spare_batch
+from accelrt.cufile._open cimport empty_if_regular, named, open_direct, open_in_mode, plain_mode, reopen_direct
 from accelrt.cufile._requests cimport check_io, new_requests
 from accelrt.cufile._route cimport find_route, first_device_in_use, force_cufile, main_descriptor
 from accelrt.cufile._state cimport BY_CUFILE, Transfer
@@ -28,7 +29,7 @@ from accelrt.cufile._transfer cimport describe_tensor_transfer, describe_transfe
 import os
 
 from accelrt._core.setup_lock import setup_lock
-from accelrt.cufile import _open
+from accelrt.cufile._open import size_of
 
 
 cdef extern from "<sys/vfs.h>" nogil:
@@ -98,7 +99,7 @@ cdef class File(Handle):
     """
 
     def __init__(self, path, str mode="r", str backend="auto", device=None, *, bint direct=False):
-        plain = _open.plain_mode(mode)
+        plain = plain_mode(mode)
         if backend not in ("auto", "cufile", "posix"):
             raise ValueError(f"backend must be auto, cufile or posix, not {backend!r}")
         path = os.fspath(path)
@@ -110,19 +111,19 @@ cdef class File(Handle):
                 primary_context(device)
             if backend == "cufile":
                 open_driver(True)
-            self.state.descriptor = _open.open_in_mode(path, plain)
+            self.state.descriptor = open_in_mode(path, plain)
             with nogil:
                 learn_file_system(&self.state)
             if direct:
                 self.state.direct = True
-                self.state.direct_descriptor = _open.open_direct(path, _open.MODES[plain], self.state.descriptor)
+                self.state.direct_descriptor = open_direct(path, plain, self.state.descriptor)
             if backend == "cufile":
                 force_cufile(self, &self.state)
                 device = first_device_in_use() if device is None else device
             if device is not None:
                 self.choose_route(device)
             if plain.startswith("w"):
-                _open.empty_if_regular(path, _open.MODES[plain], self.state.descriptor)
+                empty_if_regular(path, plain, self.state.descriptor)
         except BaseException:
             self.shut()
             raise
@@ -132,7 +133,7 @@ cdef class File(Handle):
         self.begin(&self.state.resource, HOST_RUNTIME, NULL, destroy_file)
         self.path, self.mode, self.backend = path, mode, backend
         self.state.descriptor = self.state.direct_descriptor = -1
-        self.state.readable, self.state.writable = _open.plain_mode(mode) != "w", _open.plain_mode(mode) != "r"
+        self.state.readable, self.state.writable = plain_mode(mode) != "w", plain_mode(mode) != "r"
         self.state.prepare, self.state.owner = prepare_late, <PyObject*>self
         return 0
 
@@ -154,12 +155,11 @@ cdef class File(Handle):
                 atomic_store(&self.state.route, route)
         return 0
 
-    cdef int open_direct(self) except -1:
+    cdef int allow_direct(self) except -1:
         """For a queue's direct requests on a file that was not opened so. The caller has entered the file."""
-        flags = _open.MODES[_open.plain_mode(self.mode)]
         with setup_lock():
             if self.state.direct_descriptor < 0:
-                self.state.direct_descriptor = _open.reopen_direct(self.path, flags, self.state.descriptor)
+                self.state.direct_descriptor = reopen_direct(self.path, plain_mode(self.mode), self.state.descriptor)
         return 0
 
     cdef Status transfer(
@@ -252,8 +252,9 @@ cdef class File(Handle):
         cdef Status status
         check(enter(&self.state.resource))
         try:
-            with _open.naming(self.path):
-                result = function(self.state.descriptor, *arguments)
+            result = function(self.state.descriptor, *arguments)
+        except OSError as error:
+            raise named(error, self.path)
         finally:
             with nogil:
                 status = leave(&self.state.resource, 0)
@@ -263,7 +264,7 @@ cdef class File(Handle):
     @property
     def size(self):
         """Its length in bytes, now."""
-        return self.with_descriptor(_open.size_of, ())
+        return self.with_descriptor(size_of, ())
 
     def sync(self):
         """Wait until what was written is on the storage."""

@@ -4,6 +4,7 @@ from libc.stdint cimport int64_t, uint64_t
 
 from accelrt._core.status cimport Status
 from accelrt._core.threads cimport pthread_cond_t
+from accelrt.cufile._paths cimport Claims
 from accelrt.cufile._state cimport Request, Transfer, Way
 
 cdef struct Job:
@@ -11,11 +12,13 @@ cdef struct Job:
     int64_t count
     bint write
     bint sync
+    bint allows_holes
     int priority
     void (*on_done)(Job*) noexcept nogil  # called with the scheduler's lock; or NULL
     Status (*task)(Job*) noexcept nogil   # only for start_task
 
     # Set by start_job.
+    Claims claims       # only if it writes paths, and then its maker calls withdraw_all at the end
     int64_t nbytes
     int64_t chunk       # of a large request that is not direct
     int run_limit

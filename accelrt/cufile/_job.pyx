@@ -14,7 +14,7 @@ from accelrt._core.status cimport system_failure
 from accelrt._core.threads cimport atomic_add, atomic_load, atomic_store
 from accelrt.cufile._limits cimport copier_count
 from accelrt.cufile._move cimport RUN_BYTES, RUN_LIMIT, by_cufile, move, move_run, part_of
-from accelrt.cufile._paths cimport PATH_CHUNK, group_paths, move_path
+from accelrt.cufile._paths cimport PATH_CHUNK, group_reads, group_writes, move_path
 from accelrt.cufile._posix cimport read_if_cached
 from accelrt.cufile._state cimport (
     BLOCKING,
@@ -101,7 +101,11 @@ cdef Status start_job(Job* job) noexcept nogil:
     job.next_sync = 0 if job.sync else job.count
     if job.sync:
         mark_files(job)
-    return group_paths(job.requests, job.count, job.write) if has_paths else 0
+    if has_paths and job.write:
+        return group_writes(job.requests, job.count, job.allows_holes, &job.claims)
+    if has_paths:
+        group_reads(job.requests, job.count)
+    return 0
 
 
 cdef void start_task(Job* job, Request* request, Status (*task)(Job*) noexcept nogil) noexcept nogil:

@@ -1,15 +1,15 @@
-from cpython.object cimport PyObject
-
+from accelrt._core.status cimport Status
 from accelrt.cufile._job cimport Job
 
 cdef struct Noticed:
     Job job
-    PyObject* owner  # it has complete(), and stays in `unnoticed` until that has been called from here
+    void (*handle)(void* owner) noexcept  # called with the GIL, once the job is done
+    void* owner
     Noticed* later
 
-cdef set unnoticed
 
-cdef object no_thread(str what)
-cdef bint await_job(Job* job, object timeout, str what) except -1
-cdef bint start_notifier() except -1
+cdef Status start_notifier() noexcept nogil
+cdef void stop_notifier() noexcept
 cdef void notice(Job* job) noexcept nogil
+cdef bint on_notifier() noexcept nogil
+cdef void expect_delay() noexcept nogil

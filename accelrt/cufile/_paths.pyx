@@ -1,6 +1,6 @@
 """Requests that name a path. One thread takes a path's requests in order, with one descriptor, which it then closes."""
 
-from libc.errno cimport errno
+from libc.errno cimport EAGAIN, errno
 from libc.stdlib cimport free, malloc, qsort
 from libc.string cimport memset, strcmp
 from posix.fcntl cimport F_SETFL, O_CLOEXEC, O_DIRECT, O_NOCTTY, O_NONBLOCK, O_RDONLY, fcntl, open
@@ -9,7 +9,9 @@ from posix.unistd cimport close
 from accelrt._core.span cimport HOST
 from accelrt._core.status cimport ABORTED, OUT_OF_MEMORY, refused, system_failure
 from accelrt._core.threads cimport atomic_load
+from accelrt.cufile._claim cimport compare_claims, enlist_claim, look_up, share_a_folder, withdraw_claim
 from accelrt.cufile._draft cimport Draft, discard_draft, open_draft, publish_draft
+from accelrt.cufile._leftovers cimport sweep
 from accelrt.cufile._move cimport RUN_BYTES, RUN_LIMIT, move, move_run, part_of
 from accelrt.cufile._state cimport BY_POSIX, DIRECT_ALIGNMENT, NONE, FileState, Transfer
 
@@ -17,28 +19,83 @@ cdef enum:
     READ_GROUP_BYTES = 8 << 20
 
 
-cdef int compare_paths(const void* first, const void* second) noexcept nogil:
+cdef int compare_files(const void* first, const void* second) noexcept nogil:
     cdef Request* one = (<Request**>first)[0]
     cdef Request* other = (<Request**>second)[0]
-    return strcmp(one.path, other.path) or (one > other) - (one < other)
+    return compare_claims(one.claim, other.claim) or (one > other) - (one < other)
 
 
-cdef Status group_writes(Request* requests, int64_t count) noexcept nogil:
-    """All of a path's requests make one file, wherever they stand."""
-    cdef Request** by_path = <Request**>malloc(count * sizeof(Request*))
-    cdef int64_t index, found = 0
-    if by_path == NULL:
-        return refused(OUT_OF_MEMORY)
+cdef int compare_offsets(const void* first, const void* second) noexcept nogil:
+    cdef int64_t one = (<Request**>first)[0].transfer.offset, other = (<Request**>second)[0].transfer.offset
+    return (one > other) - (one < other)
+
+
+cdef void measure(Claim* claim, Request** members, int64_t count, bint allows_holes) noexcept nogil:
+    """Find the size of the file that they make, and its first hole."""
+    cdef int64_t index
+    cdef Transfer* transfer
+    qsort(members, count, sizeof(Request*), compare_offsets)
     for index in range(count):
+        transfer = &members[index].transfer
+        if transfer.offset > claim.size and not allows_holes:
+            claim.hole = min(claim.hole, claim.size)
+        if transfer.size:
+            claim.size = max(claim.size, transfer.offset + transfer.size)
+
+
+cdef inline bint starts_a_spelling(const Request* requests, int64_t index) noexcept nogil:
+    if requests[index].file != NULL:
+        return False
+    return index == 0 or requests[index - 1].file != NULL or strcmp(requests[index - 1].path, requests[index].path)
+
+
+cdef int64_t look_up_all(Request* requests, int64_t count, Claims* claims, Request** by_file) noexcept nogil:
+    """Give a claim to each request that names a path, and list those. Returns their number."""
+    cdef Claim* claim = NULL
+    cdef int64_t index, found = 0
+    for index in range(count):
+        if starts_a_spelling(requests, index):
+            look_up(&claims.items[claims.count], requests[index].path, True, claim)
+            claim, claims.count = &claims.items[claims.count], claims.count + 1
         if requests[index].file == NULL:
-            by_path[found], found = &requests[index], found + 1
-    qsort(by_path, found, sizeof(Request*), compare_paths)
-    for index in range(found):
-        by_path[index].leads = index == 0 or strcmp(by_path[index - 1].path, by_path[index].path) != 0
-        if not by_path[index].leads:
-            by_path[index - 1].next = by_path[index] - requests
-    free(by_path)
+            requests[index].claim, by_file[found], found = claim, &requests[index], found + 1
+    return found
+
+
+cdef Status group_writes(Request* requests, int64_t count, bint allows_holes, Claims* claims) noexcept nogil:
+    """All the requests for one file make one group, wherever they stand and however they spell it."""
+    cdef int64_t index, spellings = 0, first = 0, found
+    cdef Claim* swept = NULL
+    cdef Request* leader
+    for index in range(count):
+        spellings += starts_a_spelling(requests, index)
+    claims.items, claims.count = <Claim*>malloc(spellings * sizeof(Claim)), 0
+    cdef Request** by_file = <Request**>malloc(count * sizeof(Request*))
+    if by_file == NULL or claims.items == NULL:
+        free(by_file)
+        return refused(OUT_OF_MEMORY)
+    found = look_up_all(requests, count, claims, by_file)
+    qsort(by_file, found, sizeof(Request*), compare_files)
+    for index in range(1, found + 1):
+        leader = by_file[first]
+        if index < found and compare_claims(leader.claim, by_file[index].claim) == 0:
+            by_file[index - 1].next = by_file[index] - requests
+            continue
+        measure(leader.claim, by_file + first, index - first, allows_holes)
+        enlist_claim(leader.claim)
+        leader.leads, first = True, index
+        leader.sweeps = leader.claim.status == 0 and (swept == NULL or not share_a_folder(swept, leader.claim))
+        swept = leader.claim if leader.sweeps else swept
+    free(by_file)
     return 0
+
+
+cdef void withdraw_all(Claims* claims) noexcept nogil:
+    cdef int64_t index
+    for index in range(claims.count):
+        withdraw_claim(&claims.items[index])
+    free(claims.items)
+    claims.items, claims.count = NULL, 0
 
 
 cdef void group_reads(Request* requests, int64_t count) noexcept nogil:
@@ -58,14 +115,6 @@ cdef void group_reads(Request* requests, int64_t count) noexcept nogil:
         else:
             request[-1].next = index
         members, nbytes = members + 1, nbytes + min(request.transfer.size, <int64_t>READ_GROUP_BYTES)
-
-
-cdef Status group_paths(Request* requests, int64_t count, bint write) noexcept nogil:
-    """Set `leads` and `next` of those that name a path."""
-    if write:
-        return group_writes(requests, count)
-    group_reads(requests, count)
-    return 0
 
 
 cdef inline Request* after(Request* requests, Request* request) noexcept nogil:
@@ -126,6 +175,8 @@ cdef Status move_all(int descriptor, Request* requests, Request* leader, uint64_
 
 cdef Status read_path(Request* requests, Request* leader, uint64_t* aborted) noexcept nogil:
     cdef int descriptor = open(leader.path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK)  # or a FIFO would wait
+    if descriptor < 0 and errno == EAGAIN:  # another process has a lease, and has been told to give it up
+        descriptor = open(leader.path, O_RDONLY | O_CLOEXEC | O_NOCTTY)
     if descriptor < 0:
         return system_failure(errno)
     cdef Status status = move_all(descriptor, requests, leader, aborted)
@@ -135,10 +186,13 @@ cdef Status read_path(Request* requests, Request* leader, uint64_t* aborted) noe
 
 cdef Status write_path(Request* requests, Request* leader, bint sync, uint64_t* aborted) noexcept nogil:
     cdef Draft draft
-    cdef Status status = open_draft(&draft, leader.path, True)
+    if leader.sweeps:
+        sweep(leader.claim, False)
+    cdef Status status = open_draft(&draft, leader.claim, NULL, False)
     status = status or move_all(draft.descriptor, requests, leader, aborted)
     status = status or (refused(ABORTED) if atomic_load(aborted) else publish_draft(&draft, sync))
     discard_draft(&draft)
+    withdraw_claim(leader.claim)
     return status
 
 

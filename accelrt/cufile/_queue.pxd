@@ -11,4 +11,4 @@ cdef class Queue(Handle):
     cdef str reason
     cdef object __weakref__
 
-    cdef object submit(self, requests, bint write, after, priority, bint direct, bint sync)
+    cdef object submit(self, requests, bint write, after, priority, bint direct, bint sync, bint replace)

@@ -20,6 +20,7 @@ class Queue(Handle):
         priority: int = 0,
         direct: bool = False,
         sync: bool = False,
+        replace: bool = False,
     ) -> Future[list[int]]: ...
     def stats(self) -> dict[str, int]: ...
     @property

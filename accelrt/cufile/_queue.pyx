@@ -4,7 +4,7 @@ cimport cython
 
 from accelrt.cufile._engine cimport default_scheduler, open_default_scheduler, open_engine
 from accelrt.cufile._file cimport File
-from accelrt.cufile._notifier cimport unnoticed
+from accelrt.cufile._outcome cimport await_queue
 from accelrt.cufile._requests cimport Requests, new_requests
 from accelrt.cufile._scheduler cimport Stats, stats_of
 from accelrt.cufile._state cimport Request
@@ -38,12 +38,13 @@ cdef class Queue(Handle):
         self.reason = open_engine(&self.own, depth, engine)
         self.scheduler, self.resource = &self.own, &self.own.resource
 
-    cdef object submit(self, requests, bint write, after, priority, bint direct, bint sync):
+    cdef object submit(self, requests, bint write, after, priority, bint direct, bint sync, bint replace):
         cdef tuple entries = tuple(requests)
         cdef File file
         self.require_open()
         cdef Requests gathered = new_requests(self, self.scheduler, len(entries), write, priority)
-        gathered.after, gathered.direct, gathered.noticed.job.sync = after, direct, sync
+        gathered.after, gathered.direct = after, direct
+        gathered.noticed.job.sync, gathered.noticed.job.allows_holes = sync, replace
         try:
             for entry in entries:
                 if not isinstance(entry, (tuple, list)) or not 3 <= len(entry) <= 5:
@@ -54,7 +55,7 @@ cdef class Queue(Handle):
                 file = entry[0]
                 gathered.use_file(file, &file.state)
                 if direct and file.state.direct_descriptor < 0:
-                    file.open_direct()
+                    file.allow_direct()
                 gathered.add_entry(&file.state, NULL, entry, 1)
         except BaseException as error:
             gathered.refuse(error)
@@ -66,14 +67,15 @@ cdef class Queue(Handle):
         `file` is a File or a path. They start after `after`, an event or a stream; by default, after the work that may
         be using the buffers. A higher `priority` goes first. `direct` bypasses the page cache.
         """
-        return self.submit(requests, False, after, priority, direct, False)
+        return self.submit(requests, False, after, priority, direct, False, False)
 
-    def write(self, requests, after=None, priority=0, bint direct=False, bint sync=False):
+    def write(self, requests, after=None, priority=0, bint direct=False, bint sync=False, bint replace=False):
         """Start writes, as read() starts reads. With `sync` the future is done only once they are on the storage.
 
         The requests that name one path make one new file, which appears under that name only when it is complete.
+        If they would leave a hole where the old file has bytes they fail with FileExistsError, unless `replace`.
         """
-        return self.submit(requests, True, after, priority, direct, sync)
+        return self.submit(requests, True, after, priority, direct, sync, replace)
 
     def stats(self):
         """Counts of requests and bytes since it was made, and of what is in flight or waiting for a device now."""
@@ -110,9 +112,7 @@ cdef class Queue(Handle):
         if self.scheduler == default_scheduler:
             return
         Handle.close(self)
-        for requests in list(unnoticed):
-            if type(requests) is Requests and (<Requests>requests).queue is self and requests.wait(None):
-                requests.complete()
+        await_queue(self)
 
     cdef int shut(self) except -1:
         return 0 if self.scheduler == default_scheduler else Handle.shut(self)
@@ -134,7 +134,7 @@ def submit_rows(File file, list reads, bint direct):
     requests.direct = direct
     try:
         if direct and file.state.direct_descriptor < 0:
-            file.open_direct()
+            file.allow_direct()
         for buf, buf_offset, offset, width, count, pitch in reads:
             requests.add(&file.state, NULL, buf, offset, width * count, buf_offset)
             if count > 1:

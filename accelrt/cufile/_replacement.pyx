@@ -1,11 +1,15 @@
 """A draft for Python code, which may write it in as many calls as it likes."""
 
 cimport cython
+from posix.unistd cimport getpid
 
 from accelrt._core.status cimport Status
-from accelrt.cufile._draft cimport Draft, discard_draft, open_draft, publish_draft
-from accelrt.cufile._file cimport File, file_to_write
-from accelrt.cufile._requests cimport check_io
+from accelrt.cufile._access cimport add_file, forget
+from accelrt.cufile._claim cimport enlist_claim, look_up, withdraw_claim
+from accelrt.cufile._draft cimport discard_draft, open_draft, publish_draft, sync_folder
+from accelrt.cufile._file cimport file_to_write
+from accelrt.cufile._leftovers cimport sweep
+from accelrt.cufile._requests cimport check_io, io_error
 
 import os
 
@@ -17,26 +21,64 @@ cdef extern from "<fcntl.h>" nogil:
     int fallocate(int descriptor, int mode, long offset, long size)
 
 
+cdef bytes absolute_path(object path):
+    cdef bytes encoded = os.fsencode(path)
+    if not encoded or b"\0" in encoded:
+        raise ValueError(f"the path {os.fspath(path)!r} is empty or holds a NUL character")
+    return encoded if encoded.startswith(b"/") else os.getcwdb() + b"/" + encoded
+
+
+def sync_name(path):
+    """Wait until its entry in its folder is on the storage."""
+    cdef bytes encoded = absolute_path(path.parent)
+    cdef const char* folder = encoded
+    cdef Status status
+    with nogil:
+        status = sync_folder(folder)
+    if status < 0:
+        raise io_error(os.fspath(path), status)
+
+
+@cython.final
+cdef class Permissions:
+    """What all of some files allow, for files of other names that take their place."""
+
+    def __cinit__(self, paths):
+        cdef const char* name
+        cdef Status status
+        for path in paths:
+            encoded = absolute_path(path)
+            name = encoded
+            with nogil:
+                status = add_file(&self.access, name)
+            if status < 0:
+                raise io_error(os.fspath(path), status)
+
+    def __dealloc__(self):
+        forget(&self.access)
+
+
 @cython.final
 cdef class Replacement:
-    """A context manager for one thread. What is written to `file` replaces `path` at publish(), or else vanishes.
+    """For one thread. What is written to `file` replaces `path` at publish(), or else vanishes at close().
 
-    A symbolic link is itself replaced, since the hub's cache shares what its links point to.
+    Without `follow` a symbolic link is itself replaced. A `marked` one has its hidden name from the start, by which
+    others can tell that its writer is alive. `swept` says whether the folder was cleared of dead writers' files.
     """
 
-    cdef Draft draft
-    cdef readonly object path
-    cdef readonly File file
-
-    def __cinit__(self, path):
-        self.draft.descriptor, self.path = -1, os.fspath(path)
-        cdef bytes encoded = os.fsencode(self.path)
-        cdef const char* name = encoded
+    def __cinit__(
+        self, path, Permissions inherited or None=None, *, bint follow=False, bint marked=False, bint sweeps=False
+    ):
+        self.path, self.absolute, self.inherited = os.fspath(path), absolute_path(path), inherited
+        cdef const char* name = self.absolute
+        cdef const Access* access = NULL if inherited is None else &inherited.access
         cdef Status status
-        if b"\0" in encoded:
-            raise ValueError(f"the path {self.path!r} holds a NUL character")
         with nogil:
-            status = open_draft(&self.draft, name, False)
+            look_up(&self.claim, name, follow, NULL)
+            enlist_claim(&self.claim)
+            self.swept = sweeps and self.claim.status == 0 and sweep(&self.claim, marked)
+            status = open_draft(&self.draft, &self.claim, access, marked)
+        self.process = getpid()
         check_io(self, status)
         self.file = file_to_write(self.draft.descriptor, self.path)
 
@@ -58,14 +100,14 @@ cdef class Replacement:
         check_io(self, status)
 
     cdef void discard(self) noexcept:
+        if self.process == 0:  # it was never opened, and its descriptor is not 0 but none
+            return
+        self.draft.named &= self.process == getpid()
         with nogil:
             discard_draft(&self.draft)
-        self.draft.descriptor, self.draft.named = -1, False
+            withdraw_claim(&self.claim)
 
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *exception):
+    def close(self):
         try:
             self.file.close()
         finally:

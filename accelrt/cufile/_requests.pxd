@@ -4,16 +4,14 @@ from libc.stdint cimport int64_t
 from accelrt._core.status cimport Status
 from accelrt.cuda._waits cimport Waits
 from accelrt.cufile._awaited cimport Awaited
-from accelrt.cufile._notifier cimport Noticed
+from accelrt.cufile._outcome cimport Submitted
 from accelrt.cufile._scheduler cimport Scheduler
 from accelrt.cufile._state cimport FileState, Transfer
 
 
 @cython.final
-cdef class Requests:
-    cdef Noticed noticed
+cdef class Requests(Submitted):
     cdef Scheduler* scheduler  # entered, as each file is, until the requests are over
-    cdef object queue          # keeps the scheduler's memory
     cdef bint direct
     cdef bint single           # its result is a count, and not a list
     cdef object stream         # what was named to come first, in place of the buffers' own streams
@@ -27,7 +25,7 @@ cdef class Requests:
     cdef str folder            # the current one
     cdef Waits waits
     cdef Awaited awaited
-    cdef object future
+    cdef object first_path     # of its files
 
     cdef int use_file(self, object owner, FileState* file) except -1
     cdef const char* use_path(self, object path) except NULL
@@ -38,9 +36,7 @@ cdef class Requests:
     cdef int gather_waits(self) except -1
     cdef object run(self)
     cdef object submit(self)
-    cdef int hand_over(self) except -1
     cdef list results(self)
-    cdef Status let_go(self) noexcept
 
 
 cdef Requests new_requests(object queue, Scheduler* scheduler, int64_t capacity, bint write, object priority)

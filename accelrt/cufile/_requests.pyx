@@ -2,7 +2,6 @@
 
 cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
-from cpython.object cimport PyObject
 from libc.stdint cimport INT32_MAX, uintptr_t
 
 from accelrt._core.neuron_memory cimport NeuronMemory, use_tensor
@@ -10,32 +9,23 @@ from accelrt._core.resource cimport Handle, enter, leave, leave_unless_last
 from accelrt._core.signals cimport Watch
 from accelrt._core.span cimport HOST, READABLE, WRITABLE, Span
 from accelrt._core.status cimport check, exception_for, first_failure
-from accelrt._core.threads cimport Py_IsFinalizing, atomic_load, atomic_store
+from accelrt._core.threads cimport Py_IsFinalizing
 from accelrt.cuda._context cimport primary_context
 from accelrt.cuda._operand cimport take
 from accelrt.cuda._waits cimport may_be_in_use
-from accelrt.cufile._awaited cimport add_after, awaited_for, submit_held, withdraw
+from accelrt.cufile._awaited cimport Held, add_after, awaited_for, submit_held, withdraw
+from accelrt.cufile._outcome cimport Outcome, finished, submit_work
 from accelrt.cufile._job cimport Job, start_job
-from accelrt.cufile._notifier cimport await_job, no_thread, notice, start_notifier, unnoticed
-from accelrt.cufile._scheduler cimport (
-    abort_job,
-    accept_job,
-    finish_at_once,
-    is_inherited,
-    run_job,
-    submit_job,
-    wait_job,
-)
+from accelrt.cufile._paths cimport withdraw_all
+from accelrt.cufile._scheduler cimport abort_job, finish_at_once, is_inherited, run_job, submit_job
 from accelrt.cufile._state cimport Request
 from accelrt.cufile._transfer cimport admit, describe_tensor_transfer, describe_transfer
 
 import os
 from concurrent.futures import CancelledError
-from concurrent.futures._base import FINISHED
 from operator import index as as_integer
 
 from accelrt.cufile._future import Future
-from accelrt.errors import Error
 
 
 cdef object io_error(object path, Status status):
@@ -80,7 +70,7 @@ cdef object first_error(list results):
 
 @cython.final
 @cython.no_gc_clear
-cdef class Requests:
+cdef class Requests(Submitted):
     """It holds its buffers, and keeps its files open, until it is over."""
 
     cdef int use_file(self, object owner, FileState* file) except -1:
@@ -91,13 +81,14 @@ cdef class Requests:
         if self.file_set is None or <uintptr_t>file not in self.file_set:
             check(enter(&file.resource))
             self.files.append(owner)
+            self.first_path = self.first_path or owner.path
             if self.file_set is not None:
                 self.file_set.add(<uintptr_t>file)
         self.last_file = file
         return 0
 
     cdef const char* use_path(self, object path) except NULL:
-        """It is made absolute now, since the current folder may change; and plain, so that one file has one name."""
+        """It is made absolute now, since the current folder may change."""
         cdef bytes encoded
         if self.paths is None:
             self.paths = {}
@@ -113,8 +104,6 @@ cdef class Requests:
             if not encoded.startswith(b"/"):
                 self.folder = self.folder or os.getcwd()
                 encoded = os.fsencode(self.folder) + b"/" + encoded
-            while b"/./" in encoded or b"//" in encoded:
-                encoded = encoded.replace(b"/./", b"/").replace(b"//", b"/")
             self.paths[path] = encoded
         return encoded
 
@@ -200,109 +189,75 @@ cdef class Requests:
             with nogil:
                 status = start_job(&self.noticed.job) or run_job(self.scheduler, &self.noticed.job, &watch)
             check(status)
-            results, files = self.results(), self.files
+            results = self.results()
         finally:
             status = self.let_go()
         if (error := first_error(results)) is not None:
             raise error
-        check_io(files[0], status)
+        if status < 0:
+            raise self.closing_error(status)
         return results
 
     cdef object submit(self):
-        future = self.future = Future()
-        try:
-            self.hand_over()
-        except BaseException:
-            if self not in unnoticed:
-                self.let_go()
-            raise
-        return future
-
-    cdef int hand_over(self) except -1:
         cdef Job* job = &self.noticed.job
-        cdef bint finished = False
+        cdef bint held, is_done
         cdef Status status
-        self.gather_waits()
-        if self.waits is not None:
-            self.awaited = awaited_for(self.waits)
-        cdef bint held = self.awaited is not None
-        with nogil:
-            status = start_job(job)
-            finished = status == 0 and not held and finish_at_once(self.scheduler, job)
-        check(status)
-        if finished:
-            results, future = self.results(), self.future
-            if self.let_go() == 0 and first_error(results) is None:  # nobody has the future yet, so it needs no lock
-                future._result, future._state = results[0] if self.single else results, FINISHED
-            else:
-                future.set_exception(first_error(results) or Error("a file of the transfer failed to close"))
-            return 0
-        accept_job(self.scheduler, job, False)
-        if start_notifier():
-            job.on_done, self.noticed.owner = notice, <PyObject*>self
-            unnoticed.add(self)
-        self.future._requests = self
-        with nogil:
-            status = submit_held(job, &self.awaited.held) if held else submit_job(job, False)
-        if status < 0:
-            self.future = None
-            atomic_store(&job.done, True)  # for another thread that is waiting for all jobs
-            unnoticed.discard(self)
-            raise no_thread("transfer")
-        if job.on_done == NULL:  # the interpreter will not wait for it
-            with nogil:
-                wait_job(job, -1, NULL)
-            self.complete()
-        return 0
-
-    def wait(self, timeout):
-        return await_job(&self.noticed.job, timeout, "transfer")
-
-    def stop(self, bint only_unstarted):
-        """Start no more of it. Whether that changed anything."""
-        cdef Awaited awaited = self.awaited
-        cdef bint held = awaited is not None and not is_inherited(&self.noticed.job), stopped
-        with nogil:
-            stopped = (held and withdraw(&awaited.held)) or abort_job(&self.noticed.job, only_unstarted)
-        return stopped
-
-    @property
-    def started(self):
-        return bool(atomic_load(&self.noticed.job.started))
-
-    def complete(self):
-        """Let go of all that a done job held, and then complete its future. Only the first call does anything."""
-        with cython.critical_section(self):
-            future, self.future = self.future, None
-        if future is None:
-            return
         try:
-            results, files = self.results(), self.files
-            if self.awaited is not None:
-                self.awaited.finish()
-            if (closed := self.let_go()) < 0:
-                check_io(files[0], closed)
-            error = first_error(results)
-        except Exception as failure:
-            error = failure
-        files = future._requests = None
-        if isinstance(error, CancelledError):
-            future._end_as_cancelled(results)
-        elif error is not None:
-            future.set_exception(error)
-        else:
-            future.set_result(results[0] if self.single else results)
+            self.gather_waits()
+            if self.waits is not None:
+                self.awaited = awaited_for(self.waits)
+            held = self.awaited is not None
+            with nogil:
+                status = start_job(job)
+                is_done = status == 0 and not held and finish_at_once(self.scheduler, job)
+            check(status)
+        except BaseException:
+            self.let_go()
+            raise
+        future = Outcome.__new__(Future)
+        return finished(future, self) if is_done else submit_work(future, self, self.scheduler, "transfer")
+
+    cdef Status start(self) noexcept:
+        cdef Held* held = NULL if self.awaited is None else &self.awaited.held
+        with nogil:
+            return submit_job(&self.noticed.job, False) if held == NULL else submit_held(&self.noticed.job, held)
+
+    cdef bint stop(self, bint only_unstarted) noexcept:
+        cdef Awaited awaited
+        with cython.critical_section(self):
+            awaited = self.awaited
+        cdef bint held = awaited is not None and not is_inherited(&self.noticed.job)
+        with nogil:
+            return (held and withdraw(&awaited.held)) or abort_job(&self.noticed.job, only_unstarted)
+
+    cdef object result(self):
+        cdef Awaited awaited
+        with cython.critical_section(self):
+            files, awaited = self.files, self.awaited  # another thread may let go of them meanwhile
+        if files is None:
+            return None
+        results = self.results()
+        if awaited is not None:
+            awaited.finish()
+        return first_error(results) or (results[0] if self.single else results)
+
+    cdef object closing_error(self, Status status):
+        return io_error(self.first_path, status)
 
     cdef Status let_go(self) noexcept:
         """A failure is that of closing a file whose last user this was."""
-        cdef Scheduler* scheduler = self.scheduler
-        cdef list files = self.files
+        cdef Scheduler* scheduler
+        cdef list files
         cdef Handle owner
         cdef Status status = 0
-        self.scheduler = NULL
-        self.files = self.buffers = self.waits = self.awaited = self.future = self.stream = self.after = None
+        with cython.critical_section(self):
+            scheduler, files, _awaited = self.scheduler, self.files, self.awaited
+            self.scheduler, self.files, self.awaited = NULL, None, None
         if scheduler == NULL:
             return 0
+        self.buffers = self.waits = self.stream = self.after = None
+        if self.noticed.job.claims.items != NULL:
+            withdraw_all(&self.noticed.job.claims)
         for owner in files:
             if not leave_unless_last(owner.resource):
                 with nogil:

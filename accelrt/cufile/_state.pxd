@@ -6,6 +6,7 @@ from libc.stdint cimport int64_t, uint64_t
 from accelrt._core.neuron_memory cimport TensorState
 from accelrt._core.resource cimport Resource
 from accelrt._core.status cimport Status
+from accelrt.cufile._claim cimport Claim
 from accelrt.raw cimport CUfileHandle_t
 
 cdef enum:
@@ -67,9 +68,11 @@ cdef enum Way:
 cdef struct Request:
     Transfer transfer
     FileState* file   # entered by whoever made the job; NULL for a path
-    const char* path
+    const char* path  # absolute
+    Claim* claim      # of a path that is written
     int64_t pitch     # 0; or a read is of rows that are so far apart in the file, and is never cut
     int64_t width     # of each such row
     Way way
     bint leads        # the first of its path's group; or of its file, in a job that syncs
+    bint sweeps       # the first to write in its folder
     int64_t next      # the next of that group, or of the cold ones

@@ -2,8 +2,9 @@
 
 from accelrt._core.tensor_info import TensorInfo
 from accelrt.errors import FormatError, MismatchError
+from accelrt.safetensors._fit import Unmatched
 from accelrt.safetensors._load import inspect, iterate, load, metadata
-from accelrt.safetensors._load_into import Unmatched, load_into
+from accelrt.safetensors._load_into import load_into
 from accelrt.safetensors._safe_open import SafetensorError, safe_open
 from accelrt.safetensors._save import save
 

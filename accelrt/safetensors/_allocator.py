@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache
 from math import prod
 from typing import Any
@@ -17,11 +17,6 @@ from accelrt.safetensors._memory import prefer_huge_pages
 FRAMEWORKS = {"torch": "torch", "pt": "torch", "pytorch": "torch", "numpy": "numpy", "np": "numpy"}
 
 _HUGE_PAGE_BYTES = 256 << 10  # neighbours of this size can share one
-_ALIGNMENT = 256  # as the driver aligns an allocation
-_GRANULE_BYTES = 2 << 20  # the driver, and torch, round a large allocation up to this
-_SLAB_BYTES = 16 << 20  # torch rounds smaller ones further
-
-Wanted = tuple[Entry, tuple[int, ...]]  # a tensor, and the shape of the part of it
 
 _numpy_dtype = cache(to_numpy)
 
@@ -40,26 +35,13 @@ def _nbytes(entry: Entry, shape: tuple[int, ...]) -> int:
     return prod(shape) * entry.itemsize
 
 
-def _wastes_little(nbytes: int) -> bool:
-    return nbytes >= _SLAB_BYTES and -nbytes % _GRANULE_BYTES <= nbytes // 100
-
-
-def _slabs(wanted: list[Wanted]) -> Iterator[tuple[int, list[tuple[int, Wanted]]]]:
-    """The size of each allocation, and the offset of each tensor in it. It ends as soon as rounding costs it 1%."""
-    members: list[tuple[int, Wanted]] = []
-    end = 0
-    for one in wanted:
-        nbytes = _nbytes(*one)
-        if not nbytes or _wastes_little(nbytes):
-            yield nbytes, [(0, one)]
-            continue
-        members.append((end, one))
-        end += nbytes + -nbytes % _ALIGNMENT
-        if _wastes_little(end):
-            yield end, members
-            members, end = [], 0
-    if members:
-        yield end, members
+def empty_tensor(shape: tuple[int, ...], dtype: Any, device: Any) -> Any:
+    """With deterministic algorithms torch.empty fills its memory, which is wasted here, and which F4 cannot do."""
+    torch = sys.modules["torch"]
+    if not torch.are_deterministic_algorithms_enabled():
+        return torch.empty(shape, dtype=dtype, device=device)
+    storage = torch.UntypedStorage(prod(shape) * dtype.itemsize, device=device)
+    return torch.empty(0, dtype=torch.uint8, device=device).view(dtype).detach().set_(storage, 0, shape)
 
 
 class Allocator:
@@ -88,14 +70,14 @@ class Allocator:
         return getattr(self._torch, name)
 
     def one(self, entry: Entry, shape: tuple[int, ...]) -> Any:
-        """An array with memory of its own."""
+        """An array with memory of its own, so that dropping it frees it, and torch's allocator knows its streams."""
         nbytes = entry.nbytes
         if len(shape) > MAX_NDIM:
             raise FormatError(f"tensor {entry.name!r} has {len(shape)} dimensions; the limit is {MAX_NDIM}")
         if not nbytes and prod(filter(None, shape)) * entry.itemsize >> 63:
             raise FormatError(f"tensor {entry.name!r} has the shape {shape}, which no array can have")
         if self._torch is not None:
-            array = self._torch.empty(shape, dtype=self._torch_dtype(entry), device=self._torch_device)
+            array = empty_tensor(shape, self._torch_dtype(entry), self._torch_device)
         elif self.device is None:
             array = self._host_array(shape, _numpy_dtype(entry.dtype_name))
         else:
@@ -103,29 +85,3 @@ class Allocator:
         if nbytes >= _HUGE_PAGE_BYTES and self.device is None and _nbytes(entry, shape) >= _HUGE_PAGE_BYTES:
             prefer_huge_pages(array)
         return array
-
-    def many(self, wanted: list[Wanted]) -> dict[str, Any]:
-        """On a device, neighbours share an allocation where their own would be rounded up by much."""
-        if self.device is None or any(len(shape) > MAX_NDIM for _, shape in wanted):
-            return {entry.name: self.one(entry, shape) for entry, shape in wanted}
-        arrays = dict.fromkeys(entry.name for entry, _ in wanted)
-        for nbytes, members in _slabs(wanted):
-            if len(members) == 1:
-                _, (entry, shape) = members[0]
-                arrays[entry.name] = self.one(entry, shape)
-            else:
-                slab = self._slab(self.device, nbytes)
-                arrays |= {entry.name: self._cut(slab, start, entry, shape) for start, (entry, shape) in members}
-        return arrays
-
-    def _slab(self, device: int, nbytes: int) -> Any:
-        if self._torch is None:
-            return cuda.empty(nbytes, "uint8", device)
-        return self._torch.empty(nbytes, dtype=self._torch.uint8, device=self._torch_device).untyped_storage()
-
-    def _cut(self, slab: Any, start: int, entry: Entry, shape: tuple[int, ...]) -> Any:
-        piece = slab[start : start + _nbytes(entry, shape)]
-        if self._torch is None:
-            return piece.view(entry.dtype_name).reshape(shape)
-        # With a storage of its own, it is not taken for a tied weight, nor saved with its neighbours.
-        return self._torch.empty(0, dtype=self._torch_dtype(entry), device=self._torch_device).set_(piece, 0, shape)

@@ -1,44 +1,48 @@
-"""Find the file or the index that transformers or diffusers would load from a folder."""
+"""The one account of which files make a folder's checkpoint. A load reads by it, and a save replaces by it."""
 
 import errno
 import os
 import re
-from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 from accelrt.errors import FormatError
-from accelrt.safetensors._index import beside, read_member
-
-SINGLE_FILE = "model.safetensors"
-INDEX_FILE = "model.safetensors.index.json"
+from accelrt.safetensors._format import HEADER_LIMIT, INDEX_FILE, LFS_POINTER, SINGLE_FILE
+from accelrt.safetensors._index import beside, member, read_start, read_whole
 
 _INDEX = re.compile(r".+\.safetensors\.(?:index|index\.(.+)|(.+)\.index)\.json")  # a group is the variant
 _NUMBERED = re.compile(r"(.+-)(\d{5})(-of-(\d{5})(?:\..+)?\.safetensors)")
+_SAVED_SHARD = re.compile(r"model-\d{5,}-of-\d{5,}(?:\.new-([0-9a-f]{8}))?\.safetensors")  # the group is a save's token
+_MARKER = re.compile(r"\.accelrt-\w+-([0-9a-f]{8})\.tmp")
+_CONFIG, _CONFIG_KEY = "config.json", "transformers_weights"
 
 
 def listed(names: list[str]) -> str:
     return ", ".join(names[:10]) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
 
 
+def shard_names(count: int, token: str | None = None) -> list[str]:
+    """A save writes under names with its token, which no other checkpoint can have."""
+    mark = f".new-{token}" if token else ""
+    return [f"model-{number + 1:05}-of-{count:05}{mark}.safetensors" for number in range(count)]
+
+
+def _token(name: str) -> str | None:
+    return match[1] if (match := _SAVED_SHARD.fullmatch(name)) else None
+
+
 def _snapshot(folder: Path) -> Path:
     """A model's folder in the hub's cache stands for its main revision."""
     snapshots, main = folder / "snapshots", folder / "refs" / "main"
-    if not (folder.name.startswith("models--") and snapshots.is_dir()):
+    if not (snapshots.is_dir() and folder.resolve().name.startswith("models--")):
         return folder
-    revisions = [main.read_text().strip()] if main.exists() else sorted(os.listdir(snapshots))
+    revisions = [read_whole(main).decode().strip()] if main.exists() else sorted(os.listdir(snapshots))
     if len(revisions) > 1:
         raise ValueError(f"path {folder} has the snapshots {listed(revisions)}: pass one of them")
     return snapshots.joinpath(*revisions)
 
 
-def _named_by_config(folder: Path) -> Path | None:
-    name = None
-    with suppress(OSError, FormatError):  # the weights need no configuration
-        name = read_member(folder / "config.json", "transformers_weights")
-    return beside(folder / "config.json", name) if isinstance(name, str) else None
-
-
-def _usual_names(variant: str | None) -> list[str]:
+def usual_names(variant: str | None = None) -> list[str]:
     """transformers prefers a single file to an index, and diffusers an index."""
     dotted = f".{variant}" if variant else ""
     return [
@@ -68,7 +72,7 @@ def _other_names(folder: Path, names: list[str], variant: str | None) -> list[st
     indexes = {name: match[1] or match[2] for name in names if (match := _INDEX.fullmatch(name))}
     if found := [name for name, its_variant in indexes.items() if its_variant == variant]:
         return found
-    files = [name for name in names if name.endswith(".safetensors")]
+    files = [name for name in names if name.endswith(".safetensors") and not _token(name)]
     if variant:
         files = [name for name in files if _has_variant(name, variant)]
     else:
@@ -87,17 +91,143 @@ def _why_none(names: list[str], variant: str | None) -> str:
         return f"{cause}: it is a diffusers pipeline, so pass the folder of one of its models"
     if pickles := [name for name in names if name.endswith((".bin", ".pt", ".pth", ".ckpt"))]:
         return f"{cause}: it has {listed(pickles)}, in torch's own format"
+    if any(map(_token, names)):
+        return f"{cause}: it has the shards of a save that has not finished"
     return cause
 
 
-def main_file(folder: Path, variant: str | None) -> Path:
-    folder = _snapshot(folder)
-    names = sorted(name for name in os.listdir(folder) if not name.startswith("."))
-    if not variant and (named := _named_by_config(folder)):
+def _named_by_config(folder: Path, names: list[str]) -> Path | None:
+    """The weights need no configuration, so one that cannot be read matters only if it might have chosen others."""
+    content = None
+    try:
+        content = read_whole(folder / _CONFIG)
+        name = member(content, folder / _CONFIG, _CONFIG_KEY)
+    except (FileNotFoundError, IsADirectoryError):
+        return None
+    except (OSError, FormatError) as error:
+        text = _CONFIG_KEY if content is None or content.startswith(LFS_POINTER) else content.decode("latin-1")
+        if _CONFIG_KEY not in (text := text.replace("\0", "")):
+            return None
+        weights = [n for n in names if _INDEX.fullmatch(n) or (n.endswith(".safetensors") and "-of-" not in n)]
+        choices = re.findall(_CONFIG_KEY + r"""["']?\s*:\s*["']([^"']+)["']""", text) or weights
+        if set(choices) <= {*([name for name in usual_names() if name in names] or weights)[:1]}:
+            return None
+        if isinstance(error, OSError):
+            raise
+        raise FormatError(
+            f"{error}, and its {_CONFIG_KEY} may choose the weights: mend it, or pass their file"
+        ) from None
+    return beside(folder / _CONFIG, name) if isinstance(name, str) else None
+
+
+def _choose(folder: Path, names: list[str], variant: str | None) -> Path:
+    if not variant and _CONFIG in names and (named := _named_by_config(folder, names)):
         return named
-    found = [name for name in _usual_names(variant) if name in names][:1] or _other_names(folder, names, variant)
+    found = [name for name in usual_names(variant) if name in names][:1] or _other_names(folder, names, variant)
     if not found:
         raise FileNotFoundError(errno.ENOENT, _why_none(names, variant), str(folder))
     if len(found) > 1:
         raise ValueError(f"path {folder} has {listed(found)}: pass one of them, or a list of them, or variant=")
     return folder / found[0]
+
+
+def _visible_names(folder: Path) -> list[str]:
+    return sorted(name for name in os.listdir(folder) if not name.startswith("."))
+
+
+def main_file(folder: Path, variant: str | None) -> Path:
+    """The file or the index that transformers or diffusers would load."""
+    folder = _snapshot(folder)
+    found = _choose(folder, _visible_names(folder), variant)
+    return main_file(found, None) if found.is_dir() else found
+
+
+class Account:
+    """What a save finds in a folder: the checkpoint that it replaces, those that it must keep, and leftovers."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.names = folder, _visible_names(folder)
+        # In this order, a shard whose marker is not seen is dead, or is in an index that is read afterwards.
+        markers = map(_MARKER.fullmatch, os.listdir(folder) if any(map(_token, self.names)) else ())
+        self._live_tokens = {match[1] for match in markers if match}
+
+    def _named_by(self, index: str) -> set[str] | None:
+        """The files of this folder that it leads to; or None, if it cannot be read."""
+        try:
+            weight_map = member(read_whole(self.folder / index), self.folder / index, "weight_map")
+        except (FileNotFoundError, IsADirectoryError, FormatError, PermissionError):
+            return None if (self.folder / index).is_file() else set()
+        paths = {self.folder / name for name in weight_map.values()} if isinstance(weight_map, dict) else set()
+        if index != INDEX_FILE:
+            paths |= {Path(os.path.realpath(path)) for path in paths if os.path.islink(path)}
+        folders = {
+            parent: os.path.isdir(parent) and self.folder.samefile(parent) for parent in {p.parent for p in paths}
+        }
+        return {path.name for path in paths if folders[path.parent]}
+
+    def _is_other_index(self, name: str) -> bool:
+        path = self.folder / name
+        if ".json" not in name or not path.is_file() or INDEX_FILE in (name, path.is_symlink() and os.readlink(path)):
+            return False
+        if "index" in name and ".safetensors" in name:
+            return True
+        is_readable = os.access(path, os.R_OK) and path.stat().st_size <= HEADER_LIMIT
+        return is_readable and b'"weight_map"' in read_start(path, 1 << 16)
+
+    @cached_property
+    def _ours(self) -> set[str] | None:
+        return self._named_by(INDEX_FILE)
+
+    @cached_property
+    def _others(self) -> dict[str, set[str] | None]:
+        return {name: self._named_by(name) for name in self.names if self._is_other_index(name)}
+
+    def is_kept(self, name: str) -> bool:
+        """Whether another index names it. One that cannot be read may name any shard that is not plainly ours."""
+        return any(
+            name not in (self._ours or ()) if files is None else name in files for files in self._others.values()
+        )
+
+    def require_replaceable(self, main: str) -> None:
+        """Refuse a save after which the folder would not load `main`, or another checkpoint would be broken."""
+        if (snapshot := _snapshot(self.folder)) != self.folder:
+            raise ValueError(f"path {self.folder} is the hub's cache, and loads {snapshot}: save to another folder")
+        loaded = _choose(self.folder, sorted({*self.names} - {SINGLE_FILE, INDEX_FILE} | {main}), None)
+        if loaded != self.folder / main:
+            raise ValueError(
+                f"{self.folder / _CONFIG} has {_CONFIG_KEY}, so the folder would still load {loaded.name}, and not "
+                f"{main}: remove that key, or save to another folder"
+            )
+        for index, files in self._others.items() if SINGLE_FILE in self.names else ():
+            if SINGLE_FILE in (files or ()) and self._ours != files:
+                raise ValueError(f"{self.folder / index} needs {SINGLE_FILE}, which a save would replace or remove")
+
+    def weights(self) -> list[Path]:
+        """The files with the tensors of the checkpoint that a save replaces."""
+        return [self.folder / name for name in self.names if name == SINGLE_FILE or name in (self._ours or ())]
+
+    def _strays(self) -> list[str]:
+        """Shards that a save may have written, and that no index names and no live saver owns."""
+        shards = [name for name in self.names if _SAVED_SHARD.fullmatch(name) and name not in (self._ours or ())]
+        return [name for name in shards if _token(name) not in self._live_tokens and not self.is_kept(name)]
+
+    def abandoned(self) -> list[Path]:
+        """The shards of dead savers. Their names are never used again, so they can go at any time."""
+        strays = self._strays() if any(map(_token, self.names)) else []
+        return [self.folder / name for name in strays if _token(name) and self._ours is not None]
+
+    def outdated(self) -> list[Path]:
+        """Other shards that can go before a save. With no checkpoint beside them, they may be the only one."""
+        has_checkpoint = self._ours is not None and (SINGLE_FILE in self.names or INDEX_FILE in self.names)
+        return [self.folder / name for name in self._strays() if has_checkpoint and not _token(name)]
+
+    def obsolete(self) -> list[Path]:
+        """The shards that go once a save has its own checkpoint in place."""
+        shards = [name for name in (self._ours or set()) - {SINGLE_FILE} if name.endswith(".safetensors")]
+        return [self.folder / name for name in (*self._strays(), *(n for n in shards if not self.is_kept(n)))]
+
+    def may_show(self, shards: list[str]) -> bool:
+        """Whether shards can take these names before their index is there, and change nothing of what loads."""
+        has_main = any(name in self.names for name in usual_names())
+        has_others = any(".safetensors" in name and not _token(name) for name in self.names)
+        return not {*shards} & {*self.names, *(self._ours or ())} and (has_main or not has_others)

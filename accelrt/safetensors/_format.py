@@ -3,6 +3,23 @@
 HEADER_LIMIT = 100_000_000
 LENGTH_BYTES = 8
 METADATA = "__metadata__"
+SINGLE_FILE = "model.safetensors"
+INDEX_FILE = "model.safetensors.index.json"
+
+LFS_POINTER = b"version https://git-lfs"
+LFS_CAUSE = "it is a Git LFS pointer, and not the file itself: run git lfs pull"
+
+# How the files begin that people mistake for safetensors.
+FOREIGN_STARTS = {
+    (b"PK\x03\x04",): "a zip archive, as torch.save (.pt, .pth, .bin) and numpy.savez (.npz) write",
+    (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): "a pickle, as older torch.save (.pt, .pth, .bin) wrote",
+    (b"\x93NUMPY",): "NumPy's .npy format: read it with numpy.load",
+    (b"GGUF",): "GGUF, llama.cpp's format",
+    (b"\x89HDF",): "HDF5, as Keras writes (.h5)",
+    (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh"): "a compressed file: unpack it first",
+    (b"<!DOCTYPE", b"<!doctype", b"<html", b"<?xml"): "an HTML or XML page, as a failed download leaves",
+    (b"{\n", b'{"', b"{\r"): "JSON: an index is known by a name that ends in .json",
+}
 
 # The format's name -> accelrt's, and the bits of an element. No array holds less than a byte.
 # The safetensors package stores tensors in this order, which keeps each aligned.

@@ -181,6 +181,8 @@ def parse(bytearray header, uint64_t start, uint64_t file_size, shard):
     cdef dict entries = {}, metadata = None
     cdef bint has_metadata = False
     cdef tuple last_shape = None
+    cdef str repeated = None
+    cdef Py_ssize_t count
     cdef Entry entry
     if scanner.peek() != b"{":
         scanner.refuse("its header is not a JSON object")
@@ -188,7 +190,9 @@ def parse(bytearray header, uint64_t start, uint64_t file_size, shard):
     while more:
         name = scanner.key()
         if name != METADATA:
+            count = len(entries)
             entry = entries[name] = Entry.__new__(Entry)
+            repeated = name if len(entries) == count else repeated
             entry.shard, entry.name = shard, name
             read_fields(scanner, entry)
             if entry.shape == last_shape:  # neighbours share one tuple
@@ -201,5 +205,10 @@ def parse(bytearray header, uint64_t start, uint64_t file_size, shard):
         more = scanner.has_more()
     scanner.finish()
     entries = in_order(entries)
-    check_places(entries, start, file_size)
+    try:
+        check_places(entries, start, file_size)
+    except FormatError:
+        if repeated is None:
+            raise
+        raise FormatError(f"its header has two tensors named {repeated!r}") from None
     return entries, metadata

@@ -66,6 +66,11 @@ class Layout(NamedTuple):
             width *= extent
         return True
 
+    @property
+    def is_dense(self) -> bool:
+        """Whether it has no gaps, in some order of its axes."""
+        return self.transposed(sorted(range(len(self.shape)), key=lambda axis: -self.strides[axis])).is_contiguous
+
     def bounds(self) -> tuple[int, int]:
         """Its lowest byte, and the one after its highest. It must not be empty."""
         reaches = [(extent - 1) * stride for extent, stride in zip(self.shape, self.strides, strict=True)]
@@ -77,7 +82,7 @@ class Layout(NamedTuple):
         if not is_basic(index):
             raise TypeError(f"an index may hold integers, slices, None and ..., but not {index!r:.200}")
         start, axis, shape, strides = self.start, 0, [], []
-        for item in self._spelled_out(index):
+        for item in self.spelled_out(index):
             if item is None:
                 shape.append(1)
                 strides.append(0)
@@ -95,7 +100,7 @@ class Layout(NamedTuple):
             axis += 1
         return Layout(start, tuple(shape), tuple(strides), self.itemsize)
 
-    def _spelled_out(self, index: Any) -> list[Any]:
+    def spelled_out(self, index: Any) -> list[Any]:
         items = list(index) if isinstance(index, tuple) else [index]
         unnamed = len(self.shape) - sum(item is not None and item is not ... for item in items)
         if unnamed < 0 or items.count(...) > 1:

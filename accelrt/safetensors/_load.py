@@ -6,6 +6,7 @@ from numbers import Real
 from typing import Any
 
 from accelrt._core.progress import show_bar
+from accelrt._core.scope import Scope, scoped, scoped_generator
 from accelrt._core.tensor_info import TensorInfo
 from accelrt.safetensors._allocator import Allocator
 from accelrt.safetensors._checkpoint import Checkpoint, Paths, in_file_order
@@ -24,14 +25,20 @@ def _show_progress(done: int, total: int) -> None:
     show_bar(done, total, f"{done / 1e6:,.0f} of {total / 1e6:,.0f} MB")
 
 
-def new_reader(total: int, progress: Progress = None, cached: bool = False, direct: bool = False) -> Reader:
+def reporter(progress: Progress) -> Callable[[int, int], object] | None:
+    return _show_progress if progress is True else progress or None
+
+
+def check_caching(cached: bool, direct: bool) -> None:
     if cached and direct:
         raise ValueError("cached=True and direct=True exclude each other")
-    if not progress:
-        return Reader(_GROUP_BYTES, cached, None)
-    report = _show_progress if progress is True else progress
+
+
+def new_reader(scope: Scope, total: int = 0, progress: Progress = None, cached: bool = False) -> Reader:
+    if (report := reporter(progress)) is None:
+        return Reader(scope, _GROUP_BYTES, cached, None)
     report(0, total)
-    return Reader(_GROUP_BYTES, cached, lambda done: report(done, total))
+    return Reader(scope, _GROUP_BYTES, cached, lambda done: report(min(done, total), total))
 
 
 def part_of(entry: Entry, index: Any = ...) -> Layout:
@@ -65,28 +72,27 @@ def _start_read(reader: Reader, entry: Entry, part: Layout | None, array: object
         reader.read_part(entry, part, Region.of(array, entry.name, writable=True))
 
 
-def fill(
-    reader: Reader, entries: Collection[Entry], parts: dict[str, Layout], arrays: dict[str, Any], allocator: Allocator
+def read_tensors(
+    reader: Reader, entries: Collection[Entry], parts: dict[str, Layout], allocator: Allocator
 ) -> dict[str, Any]:
-    with reader:
-        for entry in in_file_order(entries):
-            _start_read(reader, entry, parts.get(entry.name), arrays[entry.name], allocator)
+    arrays = {entry.name: allocator.one(entry, parts.get(entry.name, entry).shape) for entry in entries}
+    for entry in in_file_order(entries):
+        _start_read(reader, entry, parts.get(entry.name), arrays[entry.name], allocator)
+    reader.finish()
     return arrays
 
 
 def inspect(path: Paths, *, variant: str | None = None) -> dict[str, TensorInfo]:
     """Describe the tensors that load() would return, with the file and offset of each, reading only the headers."""
-    with Checkpoint(path, variant=variant) as checkpoint:
-        return {
-            name: TensorInfo(name, e.shape, e.dtype_name, e.nbytes, e.note, e.shard.path, e.offset)
-            for name, e in checkpoint.entries.items()
-        }
+    return {
+        name: TensorInfo(name, e.shape, e.dtype_name, e.nbytes, e.note, e.shard.path, e.offset)
+        for name, e in scoped(Checkpoint, path, None, variant).entries.items()
+    }
 
 
 def metadata(path: Paths, *, variant: str | None = None) -> dict[str, str]:
     """The text that was saved with the tensors. That of several files is merged."""
-    with Checkpoint(path, variant=variant) as checkpoint:
-        return checkpoint.metadata
+    return scoped(Checkpoint, path, None, variant).metadata
 
 
 def load(
@@ -110,12 +116,16 @@ def load(
     are done and their total. What is not in the page cache is read past it, unless `cached`; with `direct`, all is.
     `backend` is as for cufile.File. A damaged file raises FormatError before anything is allocated.
     """
-    with Checkpoint(path, keys, variant, backend, direct) as checkpoint:
+    check_caching(cached, direct)
+
+    def read(scope: Scope) -> dict[str, Any]:
+        checkpoint = Checkpoint(scope, path, keys, variant, backend, direct)
         entries, parts = checkpoint.entries.values(), _parts(checkpoint, slices)
         allocator = Allocator(framework, device)
-        arrays = allocator.many([(entry, parts.get(entry.name, entry).shape) for entry in entries])
-        reader = new_reader(_total(entries, parts) if progress else 0, progress, cached, direct)
-        return fill(reader, entries, parts, arrays, allocator)
+        reader = new_reader(scope, _total(entries, parts) if progress else 0, progress, cached)
+        return read_tensors(reader, entries, parts, allocator)
+
+    return scoped(read)
 
 
 def iterate(
@@ -134,17 +144,22 @@ def iterate(
 ) -> Generator[tuple[str, Any], None, None]:
     """Yield each name and tensor in the order of the files, while the next are being read. It takes what load() takes.
 
-    The tensors that it holds have at most `ahead_bytes`, or are one tensor. Each has memory of its own. Closing or
-    dropping the iterator stops the reads.
+    The tensors that it holds have at most `ahead_bytes`, or are one tensor. Closing or dropping the iterator stops
+    the reads.
     """
     if not isinstance(ahead_bytes, Real):
         raise TypeError(f"ahead_bytes must be a number of bytes, not {ahead_bytes!r:.100}")
     if not ahead_bytes >= 0:
         raise ValueError(f"ahead_bytes must not be negative, but is {ahead_bytes}")
-    checkpoint = Checkpoint(path, keys, variant, backend, direct)
-    parts, allocator = _parts(checkpoint, slices), Allocator(framework, device)
-    reader = new_reader(_total(checkpoint.entries.values(), parts), progress, cached, direct)
-    return _stream(checkpoint, parts, allocator, reader, ahead_bytes)
+    check_caching(cached, direct)
+
+    def start(scope: Scope) -> Generator[tuple[str, Any], None, None]:
+        checkpoint = Checkpoint(scope, path, keys, variant, backend, direct)
+        parts, allocator = _parts(checkpoint, slices), Allocator(framework, device)
+        reader = new_reader(scope, _total(checkpoint.entries.values(), parts), progress, cached)
+        return _stream(checkpoint, parts, allocator, reader, ahead_bytes)
+
+    return scoped_generator(start)
 
 
 def _stream(
@@ -153,18 +168,17 @@ def _stream(
     unread = deque(in_file_order(checkpoint.entries.values()))
     started: deque[tuple[str, int, int]] = deque()  # the name, the size and the reader's mark
     arrays: dict[str, Any] = {}  # the only references, so that the caller can free a tensor by dropping it
-    with checkpoint, reader:
-        while unread or started:
-            while unread:
-                entry = unread[0]
-                part = parts.get(entry.name, entry)
-                if started and (part.nbytes > ahead_bytes or reader.is_full()):
-                    break
-                arrays[entry.name] = allocator.one(entry, part.shape)
-                _start_read(reader, entry, parts.get(entry.name), arrays[entry.name], allocator)
-                started.append((unread.popleft().name, part.nbytes, reader.mark()))
-                ahead_bytes -= part.nbytes
-            name, nbytes, mark = started.popleft()
-            reader.wait(mark)
-            ahead_bytes += nbytes
-            yield name, arrays.pop(name)
+    while unread or started:
+        while unread:
+            entry = unread[0]
+            part = parts.get(entry.name, entry)
+            if started and (part.nbytes > ahead_bytes or reader.is_full()):
+                break
+            arrays[entry.name] = allocator.one(entry, part.shape)
+            _start_read(reader, entry, parts.get(entry.name), arrays[entry.name], allocator)
+            started.append((unread.popleft().name, part.nbytes, reader.mark()))
+            ahead_bytes -= part.nbytes
+        name, nbytes, mark = started.popleft()
+        reader.wait(mark)
+        ahead_bytes += nbytes
+        yield name, arrays.pop(name)

@@ -1,8 +1,10 @@
 """What checkpoints need of an array's raw memory."""
 
+cimport cython
 from libc.stdint cimport int64_t, uintptr_t
-from posix.mman cimport MADV_HUGEPAGE, madvise
-from posix.unistd cimport _SC_PAGESIZE, sysconf
+from posix.mman cimport MADV_HUGEPAGE, MAP_FAILED, MAP_PRIVATE, PROT_READ, madvise, mmap, munmap
+from posix.uio cimport iovec
+from posix.unistd cimport _SC_PAGESIZE, getpid, sysconf
 
 from accelrt._core cimport vendor
 from accelrt._core.dtypes cimport OPAQUE, dtype_facts, dtype_name
@@ -12,6 +14,10 @@ from accelrt.cuda._context cimport ContextState, bind_relaxed, primary_context, 
 from accelrt.cuda._moves cimport Axis, Copy, Walk, enqueue_copy
 from accelrt.cuda._operand cimport take
 from accelrt.cuda._waits cimport settle
+
+
+cdef extern from "<sys/uio.h>" nogil:
+    ssize_t process_vm_readv(int, const iovec* local, unsigned long, const iovec* remote, unsigned long, unsigned long)
 
 
 def prefer_huge_pages(array):
@@ -70,3 +76,34 @@ def copy_rows(packed, int device, list starts, int64_t width, int64_t count, int
         with nogil:
             status = unbind(bound, first_failure(status, vendor.cuStreamSynchronize(context.transfers)))
     check(status)
+
+
+@cython.final
+cdef class Mapped:
+    """A file that is kept by a mapping, which takes no descriptor. Python's mmap keeps one."""
+
+    cdef void* start
+    cdef size_t size
+
+    def __cinit__(self, int descriptor, size_t size):
+        with nogil:
+            self.start = mmap(NULL, size, PROT_READ, MAP_PRIVATE, descriptor, 0)
+        self.size = 0 if self.start == MAP_FAILED else size
+
+    def read(self, array, size_t offset):
+        """Whether it could fill the array. The kernel copies, since a truncated file would kill the process."""
+        cdef Span span
+        _owner = host_span_from(array, &span, WRITABLE, "array")
+        cdef iovec local = iovec(span.ptr, span.nbytes), remote = iovec(<char*>self.start + offset, span.nbytes)
+        cdef ssize_t count = offset + span.nbytes <= self.size
+        with nogil:
+            while local.iov_len and count > 0:
+                count = max(process_vm_readv(getpid(), &local, 1, &remote, 1, 0), 0)
+                local = iovec(<char*>local.iov_base + count, local.iov_len - count)
+                remote = iovec(<char*>remote.iov_base + count, local.iov_len)
+        return local.iov_len == 0
+
+    def __dealloc__(self):
+        if self.size:
+            with nogil:
+                munmap(self.start, self.size)

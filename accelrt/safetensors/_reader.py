@@ -3,15 +3,16 @@
 import errno
 from collections import deque
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 from accelrt import cufile
+from accelrt._core.scope import Scope
 from accelrt.cuda._driver import logger
 from accelrt.cufile._future import Future
 from accelrt.cufile._queue import submit_rows
-from accelrt.errors import CufileError, ForkError, FormatError
+from accelrt.errors import CufileError, FormatError
 from accelrt.safetensors._header import Entry
 from accelrt.safetensors._layout import Layout
 from accelrt.safetensors._page_cache import is_mostly_uncached
@@ -43,16 +44,11 @@ class _Batch:
         self.gap_bytes = 0  # read, but not wanted
 
 
-def _place(staged: Any, layout: Layout, dtype_name: str, target: Region, converts: bool) -> None:
+def place(staged: Any, layout: Layout, dtype_name: str, target: Region, converts: bool) -> None:
     import numpy
 
     values: Any = numpy.ndarray(layout.shape, f"V{layout.itemsize}", staged, layout.start, layout.strides)
     target.put(target.converted(values, dtype_name) if converts else values)
-
-
-def _abort(future: "Future[list[int]]") -> None:
-    with suppress(ForkError):  # the parent's reads touch nothing of a child's
-        future.abort()
 
 
 def needs_conversion(entry: Entry, target: Region) -> bool:
@@ -60,17 +56,16 @@ def needs_conversion(entry: Entry, target: Region) -> bool:
 
 
 class Reader:
-    """A context manager for one thread. It waits for all at its end; or after an exception, aborts all.
+    """For one thread. What is still in flight when its scope ends is aborted.
 
     Batches are retired in the order of their submission. `report` is given the bytes that are done, after each.
     """
 
-    def __init__(self, batch_bytes: int, cached: bool, report: Callable[[int], object] | None) -> None:
-        self._batch_bytes, self._cached, self._report = batch_bytes, cached, report
+    def __init__(self, scope: Scope, batch_bytes: int, cached: bool, report: Callable[[int], object] | None) -> None:
+        self._scope, self._batch_bytes, self._cached, self._report = scope, batch_bytes, cached, report
         self._filling: _Batch | None = None
         self._flying: deque[_Batch] = deque()
-        self._registrations = ExitStack()
-        self._retired = self._done_bytes = 0
+        self._retired = self.done_bytes = 0
 
     def _batch_for(self, shard: Shard) -> _Batch:
         batch = self._filling
@@ -78,7 +73,8 @@ class Reader:
         if batch is None or batch.shard is not shard or is_full:
             self.flush()
             last = self._flying[-1] if self._flying else None
-            batch = self._filling = _Batch(shard, last.file if last and last.shard is shard else shard.file())
+            file = last.file if last and last.shard is shard else shard.open(self._scope)
+            batch = self._filling = _Batch(shard, file)
         return batch
 
     def read(self, shard: Shard, offset: int, nbytes: int, array: object, on_device: bool) -> None:
@@ -86,14 +82,14 @@ class Reader:
         registration = None
         if on_device and nbytes >= _REGISTERED_BYTES and self._batch_for(shard).file.route == "cufile":
             with suppress(CufileError):  # such as the limit on pinned memory: the read works without
-                registration = self._registrations.enter_context(cufile.register(array))
+                registration = self._scope.hold(cufile.Registration.close, cufile.register, array)
         for start in range(0, nbytes, self._batch_bytes):
             batch, size = self._batch_for(shard), min(nbytes - start, self._batch_bytes)
             batch.reads.append((array, start, offset + start, size, 1, 0))
             batch.nbytes += size
             batch.rows += 1
         if registration is not None:
-            batch.afterwards.append(registration.close)
+            batch.afterwards.append(partial(self._scope.end, registration))
 
     def read_part(self, entry: Entry, source: Layout, target: Region) -> None:
         """Fill any array of the same shape from a part of a tensor."""
@@ -121,7 +117,7 @@ class Reader:
             buf, at = target.array, target.layout.start - target.address
         else:
             buf, at = numpy.empty(nbytes, "uint8"), 0
-            batch.afterwards.append(partial(_place, buf, packed, entry.dtype_name, target, converts))
+            batch.afterwards.append(partial(place, buf, packed, entry.dtype_name, target, converts))
             batch.staged_bytes += nbytes
         for number, start in enumerate(runs.starts()):
             batch.reads.append((buf, at + number * runs.rows * runs.width, start, runs.width, runs.rows, runs.pitch))
@@ -143,13 +139,13 @@ class Reader:
     def _submit(self, batch: _Batch) -> "Future[list[int]]":
         if self._goes_direct(batch):
             try:
-                return submit_rows(batch.file, batch.reads, True)
+                return self._scope.hold(Future._abandon, submit_rows, batch.file, batch.reads, True)
             except OSError as error:
                 if error.errno != errno.EINVAL:
                     raise
             logger().info("%s refuses direct reads, so they use the page cache", batch.shard.path)
             self._cached = True
-        return submit_rows(batch.file, batch.reads, False)
+        return self._scope.hold(Future._abandon, submit_rows, batch.file, batch.reads, False)
 
     def is_full(self) -> bool:
         """Whether another batch would have to wait."""
@@ -174,10 +170,14 @@ class Reader:
         for step in batch.afterwards:
             step()
         self._flying.popleft()
+        self._scope.keep(batch.future)
+        following = self._flying[0] if self._flying else self._filling
+        if batch.file is not batch.shard.file and (following is None or following.file is not batch.file):
+            self._scope.end(batch.file)
         self._retired += 1
-        self._done_bytes += batch.nbytes - batch.gap_bytes
+        self.done_bytes += batch.nbytes - batch.gap_bytes
         if self._report:
-            self._report(self._done_bytes)
+            self._report(self.done_bytes)
 
     def mark(self) -> int:
         """For wait(): all that has been asked for so far."""
@@ -188,17 +188,5 @@ class Reader:
         while self._retired < mark:
             self._retire()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
-        with self._registrations, ExitStack() as aborts:
-            try:
-                if kind is None:
-                    self.wait(self.mark())
-            finally:
-                for batch in (*self._flying, self._filling):
-                    if batch is not None and hasattr(batch, "future"):
-                        aborts.callback(_abort, batch.future)
-                self._flying.clear()
-                self._filling = None
+    def finish(self) -> None:
+        self.wait(self.mark())

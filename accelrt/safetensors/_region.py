@@ -18,6 +18,10 @@ def is_tensor(value: object) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
+def is_distributed(value: object) -> bool:
+    return is_tensor(value) and hasattr(value, "placements")
+
+
 class Region(NamedTuple):
     """All of `array`, or a part. `layout` has addresses, which `owner` keeps valid."""
 

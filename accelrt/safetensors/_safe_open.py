@@ -1,24 +1,56 @@
 """The reading half of the safetensors package's interface."""
 
-import os
-from pathlib import Path
+from collections.abc import Collection
 from typing import Any, Self
 
+from accelrt._core.scope import Scope, scoped
 from accelrt.errors import Closed, Error, FormatError, Unsupported
 from accelrt.safetensors._allocator import FRAMEWORKS, Allocator
-from accelrt.safetensors._checkpoint import OnePath
+from accelrt.safetensors._checkpoint import OnePath, as_path
 from accelrt.safetensors._format import LENGTH_BYTES
 from accelrt.safetensors._header import Entry, parse
-from accelrt.safetensors._layout import is_basic
-from accelrt.safetensors._load import fill, new_reader, part_of
+from accelrt.safetensors._layout import Layout, is_basic
+from accelrt.safetensors._load import new_reader, part_of, read_tensors
+from accelrt.safetensors._memory import Mapped
+from accelrt.safetensors._reader import place
 from accelrt.safetensors._region import Region
-from accelrt.safetensors._shard import PREFIX_BYTES, Shard, header_length
+from accelrt.safetensors._shard import PREFIX_BYTES, Replaced, Shard, header_length
 
 SafetensorError = Error
 
 
 class _OutOfRange(Error, IndexError):
     """The package raises its own error for NumPy, and IndexError for torch."""
+
+
+def check_backend(backend: str) -> None:
+    if backend not in ("mmap", "pread"):
+        raise Unsupported(f"backend {backend!r} is invalid: it must be 'mmap' or 'pread'")
+
+
+def _from_memory(allocator: Allocator, entry: Entry, part: Layout, content: Any, start: int) -> Any:
+    """`content` has the file's bytes from `start` on."""
+    array = allocator.one(entry, part.shape)
+    if part.nbytes:
+        (region := Region.of(array, entry.name, writable=True)).wait()
+        place(content, part._replace(start=part.start - start), entry.dtype_name, region, False)
+    return array
+
+
+def _in_bytes(entry: Entry, index: Any) -> Any:
+    """An index into packed elements, as get_shape() counts them, as one into their bytes."""
+    elements = Layout.contiguous(0, entry.declared_shape, 1)
+    if is_basic(index) and elements.part(index) == elements:
+        return ...
+    if is_basic(index) and len(entry.shape) == len(entry.declared_shape):
+        items = elements.spelled_out(index)
+        last = max(position for position, item in enumerate(items) if item is not None)
+        if type(items[last]) is slice:
+            chosen = range(entry.declared_shape[-1])[items[last]]
+            (start, into_first), (count, into_last) = (divmod(n * entry.bits, 8) for n in (chosen.start, len(chosen)))
+            if not chosen or (chosen.step == 1 and not (into_first or into_last)):
+                return (*items[:last], slice(start, start + count), *items[last + 1 :])
+    raise Unsupported(f"tensor {entry.name!r} is packed {entry.code}, so {index!r:.200} must take a run of whole bytes")
 
 
 class _Destination:
@@ -38,19 +70,31 @@ class _Destination:
                 raise ValueError("NumPy's arrays are on the host")
         except (RuntimeError, ValueError) as error:
             raise Unsupported(f"device {device!r} is invalid: {error}") from None
-        self.allocator = Allocator(framework, device)
+        self._allocator = Allocator(framework, device)
 
-    def deliver(self, array: Any) -> Any:
-        return array if self._other_device is None else array.to(self._other_device)
+    def _from_mapping(self, entry: Entry, part: Layout, error: Replaced) -> Any:
+        content = bytearray(entry.nbytes)
+        if entry.shard.mapped is None or not entry.shard.mapped.read(content, entry.offset):
+            raise error
+        return _from_memory(self._allocator, entry, part, content, entry.offset)
+
+    def read_many(
+        self, scope: Scope, entries: Collection[Entry], parts: dict[str, Layout], cached: bool
+    ) -> dict[str, Any]:
+        try:
+            arrays = read_tensors(new_reader(scope, cached=cached), entries, parts, self._allocator)
+        except Replaced as error:
+            arrays = {e.name: self._from_mapping(e, parts.get(e.name) or part_of(e), error) for e in entries}
+        return {name: x if self._other_device is None else x.to(self._other_device) for name, x in arrays.items()}
 
     def read(self, entry: Entry, index: Any = ...) -> Any:
         try:
+            index = _in_bytes(entry, index) if entry.bits < 8 else index
             parts = {} if index is ... else {entry.name: part_of(entry, index)}
         except IndexError as error:
             raise _OutOfRange(str(error)) from None
-        arrays = {entry.name: self.allocator.one(entry, parts.get(entry.name, entry).shape)}
         # Through the page cache, which reads ahead for the next call, and serves the other ranks.
-        return self.deliver(fill(new_reader(0, cached=True), [entry], parts, arrays, self.allocator)[entry.name])
+        return scoped(self.read_many, [entry], parts, True)[entry.name]
 
 
 class Slice:
@@ -70,6 +114,8 @@ class Slice:
     def __getitem__(self, index: Any) -> Any:
         if is_basic(index):
             return self._destination.read(self._entry, index)
+        if self._entry.bits < 8 and (isinstance(index, tuple) or len(self._entry.shape) < 2):
+            return self._destination.read(self._entry, index)  # which refuses it, since it may count bytes
         return self._destination.read(self._entry)[index]
 
 
@@ -80,11 +126,18 @@ class safe_open:
     """
 
     def __init__(self, filename: OnePath, framework: str, device: object = "cpu", *, backend: str = "mmap") -> None:
-        if backend not in ("mmap", "pread"):
-            raise Unsupported(f"backend {backend!r} is invalid: it must be 'mmap' or 'pread'")
-        self._path = Path(os.fsdecode(filename))
-        self._header: tuple[dict[str, Entry], dict[str, str] | None] | None = Shard(self._path).read_header()
-        self._destination = _Destination(framework, device)
+        check_backend(backend)
+        self._path, self._destination = as_path(filename), _Destination(framework, device)
+        self._header: tuple[dict[str, Entry], dict[str, str] | None] | None = scoped(self._open)
+
+    def _open(self, scope: Scope) -> tuple[dict[str, Entry], dict[str, str] | None]:
+        shard = Shard(scope, self._path)
+        header = shard.read_header()
+        if shard.file is not None and shard.is_one_of_many():  # the package keeps no descriptor
+            shard.mapped = Mapped(shard.file.fileno(), shard.file.size)
+            shard.set_aside(scope)
+        scope.keep(shard.file)
+        return header
 
     def _opened(self) -> tuple[dict[str, Entry], dict[str, str] | None]:
         if (header := self._header) is None:
@@ -118,10 +171,7 @@ class safe_open:
     def get_tensors(self) -> dict[str, Any]:
         """Read all the tensors, which is faster than one at a time."""
         entries, _ = self._opened()
-        allocator = self._destination.allocator
-        arrays = {name: allocator.one(entry, entry.shape) for name, entry in entries.items()}
-        fill(new_reader(0), entries.values(), {}, arrays, allocator)
-        return {name: self._destination.deliver(array) for name, array in arrays.items()}
+        return scoped(self._destination.read_many, entries.values(), {}, False)
 
     def get_slice(self, name: str) -> Slice:
         """A tensor to be indexed, with get_shape() and get_dtype(). It outlives the `with` block."""
@@ -134,18 +184,18 @@ class safe_open:
         self._header = None  # the file closes with the last entry, which a Slice may have
 
 
-def from_bytes(data: bytes, framework: str) -> dict[str, Any]:
-    import numpy
+def read_file(scope: Scope, filename: OnePath, framework: str, device: object, backend: str) -> dict[str, Any]:
+    check_backend(backend)
+    entries, _ = Shard(scope, as_path(filename)).read_header()
+    return _Destination(framework, device).read_many(scope, entries.values(), {}, False)
 
+
+def from_bytes(data: bytes, framework: str) -> dict[str, Any]:
     content = memoryview(data).cast("B")
     try:
         start = LENGTH_BYTES + header_length(bytes(content[:PREFIX_BYTES]), len(content))
         entries, _ = parse(bytearray(content[LENGTH_BYTES:start]), start, len(content), None)
     except FormatError as error:
         raise FormatError(f"cannot read the data: {error}") from None
-    arrays = Allocator(framework, None).many([(entry, entry.shape) for entry in entries.values()])
-    for name, entry in entries.items():
-        if entry.nbytes:
-            values = numpy.frombuffer(content[entry.offset : entry.offset + entry.nbytes], f"V{entry.itemsize}")
-            Region.of(arrays[name], name, writable=True).put(values.reshape(entry.shape))
-    return arrays
+    allocator = Allocator(framework, None)
+    return {name: _from_memory(allocator, entry, part_of(entry), content, 0) for name, entry in entries.items()}

@@ -1,32 +1,36 @@
 """Save a checkpoint, so that its path always holds a whole one: the old, or the new.
 
 In a folder, one step decides what is loaded: a new index or model.safetensors takes its name, or an old
-model.safetensors, which outranks an index, is removed. No file is touched while the index names it.
+model.safetensors, which outranks an index, is removed. No file is touched while an index names it.
 """
 
-import fcntl
+import errno
 import json
 import os
-import re
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from accelrt.cufile._replacement import Replacement
-from accelrt.errors import FormatError
-from accelrt.safetensors._checkpoint import OnePath
-from accelrt.safetensors._folder import INDEX_FILE, SINGLE_FILE
-from accelrt.safetensors._index import read_index
+from accelrt._core.scope import Scope, scoped
+from accelrt.cufile._replacement import Permissions, Replacement, sync_name
+from accelrt.errors import Busy
+from accelrt.safetensors._checkpoint import OnePath, as_path, is_index
+from accelrt.safetensors._commit import FolderSave, Switch
+from accelrt.safetensors._folder import Account, shard_names, usual_names
+from accelrt.safetensors._format import INDEX_FILE, SINGLE_FILE
 from accelrt.safetensors._region import Region
 from accelrt.safetensors._writer import Contents, Metadata, regions_of
 
-_SHARD = re.compile(r"model-\d{5}-of-\d{5}(\.new-[0-9a-f]{8})?\.safetensors")
+_ATTEMPTS = 1000  # each of which fails only because another saver has just succeeded
+
+_Shards = list[dict[str, Region]]
+_Plan = Callable[[Scope, Account], tuple[Switch, Switch | None]]
 
 
-def _divided(regions: dict[str, Region], max_shard_bytes: int) -> list[dict[str, Region]]:
-    shards: list[dict[str, Region]] = [{}]
+def _divided(regions: dict[str, Region], max_shard_bytes: int) -> _Shards:
+    shards: _Shards = [{}]
     nbytes = 0
     for name, region in regions.items():
         if shards[-1] and nbytes + region.layout.nbytes > max_shard_bytes:
@@ -37,73 +41,105 @@ def _divided(regions: dict[str, Region], max_shard_bytes: int) -> list[dict[str,
     return shards
 
 
-def _shard_paths(folder: Path, count: int, token: str = "") -> list[Path]:
-    return [folder / f"model-{number + 1:05}-of-{count:05}{token}.safetensors" for number in range(count)]
+def _make_folder(folder: Path, sync: bool) -> None:
+    absent = [each for each in (folder, *folder.parents) if not each.exists()]
+    folder.resolve().mkdir(parents=True, exist_ok=True)
+    for made in absent if sync else ():
+        sync_name(made)
 
 
-def _remove_unless_indexed(folder: Path, paths: Iterable[Path]) -> None:
-    """It asks the index on the disk, since an interrupt may come just as that is replaced."""
-    try:
-        indexed = set(read_index(folder / INDEX_FILE).values())
-    except (FileNotFoundError, FormatError):
-        indexed = set()
-    for path in set(paths) - indexed:
-        path.unlink(missing_ok=True)
+def _remove_abandoned(account: Account) -> None:
+    for shard in account.abandoned():
+        with suppress(OSError):  # it may be another user's
+            shard.unlink()
 
 
-@contextmanager
-def _saving_in(folder: Path, sync: bool) -> Iterator[None]:
-    """Saves into one folder take turns, and each that succeeds removes the shards of those before it."""
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        with suppress(OSError):  # some network file systems cannot lock a folder
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-        if sync:
-            os.fsync(descriptor)
-        _remove_unless_indexed(folder, [folder / name for name in os.listdir(folder) if _SHARD.fullmatch(name)])
-    finally:
-        with suppress(OSError):  # a forked child would keep the lock
-            fcntl.flock(descriptor, fcntl.LOCK_UN)
-        os.close(descriptor)
+def _begin(scope: Scope, folder: Path, main: str, sync: bool) -> tuple[FolderSave, Permissions]:
+    """Refuse what could not be loaded again, and make room."""
+    _make_folder(folder, sync)
+    saving = scope.hold(FolderSave.close, FolderSave, folder)
+    saving.look()
+    account = Account(folder)
+    account.require_replaceable(main)
+    _remove_abandoned(account)
+    if outdated := account.outdated():
+        saving.remove(outdated)
+    return saving, Permissions(account.weights())
 
 
-def _write_index(folder: Path, shards: list[dict[str, Region]], paths: list[Path], sync: bool) -> None:
+def _commit(saving: FolderSave, folder: Path, plan: _Plan, sync: bool) -> None:
+    for _ in range(_ATTEMPTS):
+        saving.look()
+        if scoped(lambda scope: saving.commit(*plan(scope, Account(folder)), sync)):
+            return
+    raise Busy(f"the checkpoint in {folder} keeps changing, so this save was not made")
+
+
+def _index(scope: Scope, account: Account, shards: _Shards, files: list[str], like: Permissions) -> Replacement:
     total = sum(region.layout.nbytes for shard in shards for region in shard.values())
-    weight_map = {name: path.name for shard, path in zip(shards, paths, strict=True) for name in shard}
+    weight_map = {name: file for shard, file in zip(shards, files, strict=True) for name in shard}
     # ASCII, since readers open it in the locale's encoding.
     text = json.dumps({"metadata": {"total_size": total}, "weight_map": weight_map}, indent=2)
-    with Replacement(folder / INDEX_FILE) as replacement:
-        replacement.file.write(f"{text}\n".encode())
-        replacement.publish(sync)
+    inherited = None if INDEX_FILE in account.names else like
+    index = scope.hold(Replacement.close, Replacement, account.folder / INDEX_FILE, inherited)
+    index.file.write(f"{text}\n".encode())
+    return index
 
 
-def _link_all(sources: list[Path], targets: list[Path]) -> bool:
-    """False on a file system with no hard links."""
+def _save_shards(scope: Scope, folder: Path, shards: _Shards, metadata: Metadata, sync: bool) -> None:
+    contents = [Contents(shard, metadata) for shard in shards]
+    saving, like = _begin(scope, folder, INDEX_FILE, sync)
+    new, usual = shard_names(len(shards), saving.token), shard_names(len(shards))
+    sources, targets = [folder / name for name in new], [folder / name for name in usual]
+    for path, content in zip(sources, contents, strict=True):
+        saving.add_shard(path)
+        shard = scope.hold(Replacement.close, Replacement, path, like)
+        content.write(shard, sync)
+        shard.publish(sync)
+        scope.end(shard)
+
+    def plan(drafts: Scope, account: Account) -> tuple[Switch, Switch | None]:
+        obsolete, rival = account.obsolete(), folder / SINGLE_FILE
+        is_free = not any(account.is_kept(name) for name in usual)
+        if is_free and account.may_show(usual):
+            return Switch(_index(drafts, account, shards, usual, like), obsolete, rival, sources, targets), None
+        # The old shards keep their names until the index has left them.
+        first = Switch(_index(drafts, account, shards, new, like), obsolete, rival)
+        if not is_free:
+            return first, None
+        return first, Switch(_index(drafts, account, shards, usual, like), sources, None, sources, targets, links=True)
+
+    _commit(saving, folder, plan, sync)
+
+
+def _save_single_file(scope: Scope, folder: Path, contents: Contents, sync: bool) -> None:
+    saving, like = _begin(scope, folder, SINGLE_FILE, sync)
+    file = scope.hold(Replacement.close, Replacement, folder / SINGLE_FILE, like)
+    contents.write(file, sync)
+    _commit(saving, folder, lambda _, account: (Switch(file, account.obsolete(), folder / INDEX_FILE), None), sync)
+
+
+def _in_folder(save_there: Callable[..., None], folder: Path, *arguments: object) -> None:
+    """The current folder may change meanwhile. Errors still name files as the caller did."""
+    absolute = folder.absolute()
     try:
-        for source, target in zip(sources, targets, strict=True):
-            target.unlink(missing_ok=True)
-            target.hardlink_to(source)
-    except OSError:
-        return False
-    return True
-
-
-def _save_shards(folder: Path, shards: list[dict[str, Region]], contents: list[Contents], sync: bool) -> None:
-    paths = usual = _shard_paths(folder, len(shards))
-    if any(map(os.path.lexists, usual)):  # the old shards keep their names until the index has left them
-        paths = _shard_paths(folder, len(shards), f".new-{os.urandom(4).hex()}")
-    try:
-        for path, content in zip(paths, contents, strict=True):
-            content.write(path, sync)
-        _write_index(folder, shards, paths, sync)
-    except BaseException:
-        _remove_unless_indexed(folder, paths)
+        scoped(save_there, absolute, *arguments)
+    except OSError as error:
+        if isinstance(error.filename, str) and Path(error.filename).is_relative_to(absolute):
+            error.filename = str(folder / Path(error.filename).relative_to(absolute))
         raise
-    (folder / SINGLE_FILE).unlink(missing_ok=True)
-    if paths != usual and _link_all(paths, usual):
-        with suppress(OSError):  # the checkpoint is saved, whatever its shards are called
-            _write_index(folder, shards, usual, sync)
+
+
+def save_as_file(scope: Scope, filename: OnePath, contents: Contents, sync: bool) -> None:
+    path = as_path(filename)
+    if os.fsdecode(filename).endswith("/"):
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), os.fspath(filename))
+    # A link is itself replaced, since the hub's cache shares what its links point to.
+    file = scope.hold(Replacement.close, Replacement, path, follow=not path.exists(), sweeps=True)
+    if file.swept:
+        _remove_abandoned(Account(path.parent))
+    contents.write(file, sync)
+    file.publish(sync)
 
 
 def save(
@@ -120,21 +156,18 @@ def save(
     model.safetensors. Until the new checkpoint is whole, the old one is. With `sync` that holds through a power cut
     too, and the call returns once all is on the storage.
     """
-    target, regions = Path(os.fsdecode(path)), regions_of(tensors)
+    target, regions = as_path(path), regions_of(tensors)
     if max_shard_bytes is not None:
         if not isinstance(max_shard_bytes, Real):
             raise TypeError(f"max_shard_bytes must be a number of bytes, not {max_shard_bytes!r:.100}")
         if not max_shard_bytes > 0:
             raise ValueError(f"max_shard_bytes must be positive, but is {max_shard_bytes}")
-        shards = _divided(regions, max_shard_bytes)
-        contents = [Contents(shard, metadata) for shard in shards]
-        target.mkdir(parents=True, exist_ok=True)
-        with _saving_in(target, sync):
-            _save_shards(target, shards, contents, sync)
+        if target.name in usual_names() and not target.is_dir():
+            raise ValueError(f"with max_shard_bytes the path is a folder: pass {target.parent}, and not {target}")
+        _in_folder(_save_shards, target, _divided(regions, max_shard_bytes), metadata, sync)
     elif target.is_dir() or os.fsdecode(path).endswith("/"):
-        target.mkdir(parents=True, exist_ok=True)
-        with _saving_in(target, sync):
-            Contents(regions, metadata).write(target / SINGLE_FILE, sync)
-            (target / INDEX_FILE).unlink(missing_ok=True)
+        _in_folder(_save_single_file, target, Contents(regions, metadata), sync)
+    elif is_index(target):
+        raise ValueError(f"path {target} would be loaded as an index: name it .safetensors, or pass its folder")
     else:
-        Contents(regions, metadata).write(target, sync)
+        scoped(save_as_file, target, Contents(regions, metadata), sync)

@@ -1,14 +1,21 @@
 """One safetensors file, which must stay the file that its header describes."""
 
 import os
+import resource
 from pathlib import Path
 
+from accelrt._core.scope import Scope
 from accelrt.cufile import File
 from accelrt.errors import FormatError
-from accelrt.safetensors._format import HEADER_LIMIT, LENGTH_BYTES
+from accelrt.safetensors._format import FOREIGN_STARTS, HEADER_LIMIT, LENGTH_BYTES, LFS_CAUSE, LFS_POINTER
 from accelrt.safetensors._header import Entry, parse
+from accelrt.safetensors._memory import Mapped
 
 PREFIX_BYTES = 64
+
+
+class Replaced(FormatError):
+    """Its path now leads to another file, or to none."""
 
 
 def identity(facts: os.stat_result) -> tuple[int, ...]:
@@ -19,9 +26,13 @@ def header_length(prefix: bytes | bytearray, size: int) -> int:
     """From the first bytes of a file of that size."""
     if size < LENGTH_BYTES:
         raise FormatError(f"it has {size} bytes, too few for a header")
-    if prefix.startswith(b"version https://git-lfs"):
-        raise FormatError("it is a Git LFS pointer, and not the file itself: run git lfs pull")
+    if prefix.startswith(LFS_POINTER):
+        raise FormatError(LFS_CAUSE)
     length = int.from_bytes(prefix[:LENGTH_BYTES], "little")
+    if length > HEADER_LIMIT or prefix[LENGTH_BYTES:].lstrip()[:1] not in b"{":
+        for starts, kind in FOREIGN_STARTS.items():
+            if prefix.startswith(starts) and length > size - LENGTH_BYTES:
+                raise FormatError(f"it is not safetensors, but {kind}")
     if length > HEADER_LIMIT:
         raise FormatError(f"it is not safetensors, or its header of {length} bytes is past the limit of {HEADER_LIMIT}")
     if LENGTH_BYTES + length > size:
@@ -30,22 +41,38 @@ def header_length(prefix: bytes | bytearray, size: int) -> int:
 
 
 class Shard:
-    """While it is open, a rename cannot take its file away. After close() it opens the path again for each use."""
+    """While `file` is open, a rename cannot take it away. Once that is set aside, it is opened again for each use."""
 
-    def __init__(self, path: Path, number: int = 0, backend: str = "auto", direct: bool = False) -> None:
+    def __init__(self, scope: Scope, path: Path, number: int = 0, backend: str = "auto", direct: bool = False) -> None:
         self.path, self.number, self.direct, self._backend = path, number, direct, backend
-        self._file: File | None = self._open()
-        self._identity = identity(os.fstat(self._file.fileno()))
+        self._place: str | Path = path
+        self.mapped: Mapped | None = None  # for one that must outlast its name, and keep no descriptor
+        self.file: File | None = self._open(scope)
+        self._identity = identity(os.fstat(self.file.fileno()))
 
-    def _open(self) -> File:
-        return File(self.path, "r", self._backend, direct=self.direct)
+    def _open(self, scope: Scope) -> File:
+        return scope.hold(File.close, File, self._place, "r", self._backend, direct=self.direct)
 
-    def file(self) -> File:
-        """It closes when the last reference to it goes."""
-        file = self._file
-        if file is None:
-            file = self._open()
-            self.require_unchanged(file)
+    def is_one_of_many(self) -> bool:
+        """Whether the process has so many descriptors that this one should not be kept."""
+        return self.file is not None and self.file.fileno() >= resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4
+
+    def set_aside(self, scope: Scope) -> None:
+        self._place = os.path.realpath(self.path)  # the current folder, or a link, may change
+        scope.end(self.file)
+        self.file = None
+
+    def open(self, scope: Scope) -> File:
+        """Unless it is `file`, the caller ends it."""
+        if self.file is not None:
+            return self.file
+        try:
+            file = self._open(scope)
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            file = None
+        if file is None or identity(os.fstat(file.fileno()))[:2] != self._identity[:2]:
+            raise Replaced(f"cannot read {self.path}: it was replaced, moved or removed during the load")
+        self.require_unchanged(file)
         return file
 
     def require_unchanged(self, file: File) -> None:
@@ -53,16 +80,13 @@ class Shard:
             raise FormatError(f"cannot read {self.path}: it was replaced, changed or truncated during the load")
 
     def read_header(self) -> tuple[dict[str, Entry], dict[str, str] | None]:
-        file = self.file()
-        size, prefix = file.size, bytearray(PREFIX_BYTES)
-        file.read(prefix)
+        """Before it is set aside."""
+        assert self.file is not None
+        size, prefix = self.file.size, bytearray(PREFIX_BYTES)
+        self.file.read(prefix)
         try:
             header = bytearray(header_length(prefix, size))
-            file.read(header, LENGTH_BYTES)
+            self.file.read(header, LENGTH_BYTES)
             return parse(header, LENGTH_BYTES + len(header), size, self)
         except FormatError as error:
-            self.close()
             raise FormatError(f"cannot read {self.path}: {error}") from None
-
-    def close(self) -> None:
-        self._file = None

@@ -1,16 +1,55 @@
-"""What load_into must know of torch's modules and distributed tensors."""
+"""What load_into must know of torch's tensors."""
 
+from collections.abc import Callable
 from math import prod
 from typing import Any
 
 import torch
 
+from accelrt.safetensors._fit import Place, Unread
+from accelrt.safetensors._layout import Layout
+from accelrt.safetensors._region import is_distributed
 
-def split_state(module: torch.nn.Module) -> tuple[dict[str, Any], set[str]]:
-    """Its state, and the names of what its hooks made up, which only load_state_dict can put back."""
-    own = {id(tensor) for tensor in (*module.parameters(), *module.buffers())}
-    state = module.state_dict(keep_vars=True)
-    return state, {name for name, value in state.items() if id(value) not in own}
+
+def all_tensors(module: torch.nn.Module) -> dict[str, torch.Tensor]:
+    """Its own parameters and buffers, and not its children's."""
+    return {name: t for name, t in (*module._parameters.items(), *module._buffers.items()) if t is not None}
+
+
+def saved_tensors(module: torch.nn.Module) -> dict[str, torch.Tensor]:
+    unsaved = module._non_persistent_buffers_set
+    return {name: t for name, t in all_tensors(module).items() if name not in unsaved or name in module._parameters}
+
+
+def dtype_name(tensor: torch.Tensor) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
+
+
+def is_ordinary(tensor: torch.Tensor) -> bool:
+    """Whether it is strides over a storage, and copy_ means what it usually does."""
+    return (
+        type(tensor) in (torch.Tensor, torch.nn.Parameter)
+        and tensor.layout == torch.strided
+        and not (tensor.is_quantized or tensor.is_nested or tensor.is_conj() or tensor.is_neg())
+    )
+
+
+def is_readable_in_place(tensor: Any) -> bool:
+    local = tensor._local_tensor if is_distributed(tensor) else tensor
+    return is_ordinary(local) and (local.is_cpu or local.is_cuda or local.is_meta)
+
+
+def place_of(tensor: torch.Tensor) -> Place:
+    """One that has no addresses is tied only to itself, or on the meta device to views of its storage."""
+    if not (is_ordinary(tensor) and tensor.numel()):
+        return id(tensor), Layout(1, (), (), 1)
+    size = tensor.element_size()
+    strides = tuple(stride * size for stride in tensor.stride())
+    if tensor.is_meta:
+        return tensor.untyped_storage()._cdata, Layout(
+            1 + tensor.storage_offset() * size, (*tensor.shape,), strides, size
+        )
+    return tensor.device, Layout(tensor.data_ptr(), (*tensor.shape,), strides, size)
 
 
 def _is_one_block(tensor: Any) -> bool:
@@ -38,7 +77,15 @@ def local_block(tensor: Any, name: str) -> tuple[torch.Tensor, tuple[slice, ...]
     return local, tuple(slice(start, start + size) for start, size in zip(chunk.offsets, chunk.sizes, strict=True))
 
 
-def mark_changed(tensor: torch.Tensor) -> None:
+def as_shard(whole: Any, like: Any, name: str, read: Callable[[Unread], torch.Tensor]) -> torch.Tensor:
+    """A DTensor that is placed as `like` is, with this rank's block of `whole`."""
+    local, block = local_block(like, name)
+    if block is not None:
+        local = read(whole._replace(layout=whole.layout.part(block))) if type(whole) is Unread else whole[block]
+    local = local.to(like.device)
+    return type(like).from_local(local, like.device_mesh, like.placements, shape=like.shape, stride=like.stride())
+
+
+def mark_changed(tensors: list[torch.Tensor]) -> None:
     """Autograd then refuses a backward pass that saved the old values."""
-    if not tensor.is_inference():
-        torch.autograd.graph.increment_version(tensor)
+    torch.autograd.graph.increment_version([tensor for tensor in tensors if not tensor.is_inference()])

@@ -3,13 +3,12 @@
 import json
 import sys
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 from accelrt.cufile._replacement import Replacement
 from accelrt.safetensors._format import CODES, DTYPES, HEADER_LIMIT, LENGTH_BYTES, METADATA, TORCH_F4
 from accelrt.safetensors._memory import wait_for
-from accelrt.safetensors._region import Region, is_tensor
+from accelrt.safetensors._region import Region, is_distributed, is_tensor
 
 _PIECE_BYTES = 8 << 20  # of a strided array, packed at a time
 _GROUP_BYTES = 16 << 20  # written before the disk is told to start on them
@@ -37,6 +36,11 @@ def regions_of(tensors: Mapping[str, Any]) -> dict[str, Region]:
             raise TypeError(f"a tensor's name must be a string, not {name!r:.100}")
         if name == METADATA:
             raise ValueError(f"a tensor cannot be named {METADATA}, which the format reserves")
+        if is_distributed(array) or hasattr(array, "local_shards"):
+            raise ValueError(
+                f"tensor {name!r} is a {type(array).__name__}, of which this rank has only a part: gather it on every "
+                "rank, as full_tensor() does, and save on one rank alone; or use torch.distributed.checkpoint"
+            )
         region = regions[name] = Region.of(_plain(array), name, writable=False)
         if region.dtype_name not in _CODES:
             raise TypeError(f"tensor {name!r} has a dtype that safetensors cannot hold: {region.dtype_name}")
@@ -87,20 +91,19 @@ class Contents:
                 for piece in _packed(region):
                     yield piece, piece.nbytes, 0
 
-    def write(self, path: Path, sync: bool) -> None:
-        with Replacement(path) as replacement:
-            replacement.reserve(self._nbytes)
-            group, written, end = [], 0, 0
-            for array, size, start in self._stretches():
-                group.append((array, end, size, start))
-                end += size
-                if end - written >= _GROUP_BYTES:
-                    replacement.file.write_many(group)
-                    group, written = [], end
-                    if sync:
-                        replacement.start_sync()
-            replacement.file.write_many(group)
-            replacement.publish(sync)
+    def write(self, replacement: Replacement, sync: bool) -> None:
+        """The caller publishes it."""
+        replacement.reserve(self._nbytes)
+        group, written, end = [], 0, 0
+        for array, size, start in self._stretches():
+            group.append((array, end, size, start))
+            end += size
+            if end - written >= _GROUP_BYTES:
+                replacement.file.write_many(group)
+                group, written = [], end
+                if sync:
+                    replacement.start_sync()
+        replacement.file.write_many(group)
 
 
 def _packed(region: Region) -> Iterator[Any]:

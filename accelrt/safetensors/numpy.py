@@ -1,18 +1,16 @@
 """What `safetensors.numpy` has, with its arguments and its results."""
 
-import os
-from pathlib import Path
 from typing import Any
 
-from accelrt.safetensors import _checkpoint, _safe_open, _writer
+from accelrt._core.scope import scoped
+from accelrt.safetensors import _checkpoint, _safe_open, _save, _writer
 
 __all__ = ["load", "load_file", "save", "save_file"]
 
 
 def load_file(filename: _checkpoint.OnePath, *, backend: str = "mmap") -> dict[str, Any]:
     """The arrays of one file, by name."""
-    with _safe_open.safe_open(filename, "np", backend=backend) as file:
-        return file.get_tensors()
+    return scoped(_safe_open.read_file, filename, "np", "cpu", backend)
 
 
 def load(data: bytes) -> dict[str, Any]:
@@ -24,7 +22,7 @@ def save_file(
     tensor_dict: dict[str, Any], filename: _checkpoint.OnePath, metadata: dict[str, str] | None = None
 ) -> None:
     """Write the arrays as one file, which takes its name only when complete. It does not wait for the storage."""
-    _writer.Contents(_writer.regions_of(tensor_dict), metadata).write(Path(os.fsdecode(filename)), sync=False)
+    scoped(_save.save_as_file, filename, _writer.Contents(_writer.regions_of(tensor_dict), metadata), False)
 
 
 def save(tensor_dict: dict[str, Any], metadata: dict[str, str] | None = None) -> bytes:

@@ -1,12 +1,12 @@
 """What `safetensors.torch` has, with its arguments and its results."""
 
-import os
 from collections import defaultdict
-from pathlib import Path
 
 import torch
+from torch.nn.parameter import is_lazy
 
-from accelrt.safetensors import _checkpoint, _safe_open, _writer
+from accelrt._core.scope import scoped
+from accelrt.safetensors import _checkpoint, _load, _load_into, _region, _safe_open, _save, _writer
 
 __all__ = ["load", "load_file", "load_model", "save", "save_file", "save_model", "storage_ptr", "storage_size"]
 
@@ -25,7 +25,8 @@ def _sharing(tensors: dict[str, torch.Tensor]) -> list[list[str]]:
     """The groups of names whose bytes overlap in one storage."""
     by_storage = defaultdict(list)
     for name, tensor in tensors.items():
-        if tensor.layout == torch.strided and tensor.numel() and tensor.data_ptr():
+        is_plain = tensor.layout == torch.strided and not (_region.is_distributed(tensor) or is_lazy(tensor))
+        if is_plain and tensor.numel() and tensor.data_ptr():
             last = sum((extent - 1) * stride for extent, stride in zip(tensor.shape, tensor.stride(), strict=True))
             place = tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.element_size(), name
             by_storage[tensor.device, storage_ptr(tensor), storage_size(tensor)].append(place)
@@ -69,8 +70,7 @@ def load_file(
     filename: _checkpoint.OnePath, device: object = "cpu", *, backend: str = "mmap"
 ) -> dict[str, torch.Tensor]:
     """The tensors of one file, by name."""
-    with _safe_open.safe_open(filename, "pt", device, backend=backend) as file:
-        return file.get_tensors()
+    return scoped(_safe_open.read_file, filename, "pt", device, backend)
 
 
 def load(data: bytes) -> dict[str, torch.Tensor]:
@@ -82,7 +82,7 @@ def save_file(
     tensors: dict[str, torch.Tensor], filename: _checkpoint.OnePath, metadata: dict[str, str] | None = None
 ) -> None:
     """Write the tensors as one file, which takes its name only when complete. It does not wait for the storage."""
-    _contents(tensors, metadata).write(Path(os.fsdecode(filename)), sync=False)
+    scoped(_save.save_as_file, filename, _contents(tensors, metadata), False)
 
 
 def save(tensors: dict[str, torch.Tensor], metadata: dict[str, str] | None = None) -> bytes:
@@ -104,7 +104,7 @@ def save_model(
         aliases |= {name: kept for name in names if name != kept}
     tensors = {name: tensor for name, tensor in state.items() if name not in aliases}
     contents = _contents(tensors, aliases | (metadata or {}) if aliases else metadata, force_contiguous)
-    contents.write(Path(os.fsdecode(filename)), sync=False)
+    scoped(_save.save_as_file, filename, contents, False)
 
 
 def load_model(
@@ -115,17 +115,17 @@ def load_model(
     *,
     backend: str = "mmap",
 ) -> tuple[set[str], list[str]]:
-    """Fill a module by load_state_dict, and return the missing and the unexpected names.
+    """Fill a module as load_into() does, and return the missing and the unexpected names.
 
-    Of tensors that share memory, the file must have exactly one. load_into() is faster, and takes either.
+    Of tensors that share memory, the file must have exactly one. `device` is for parameters on the meta device.
     """
-    tensors = load_file(filename, device, backend=backend)
-    absent, unexpected = model.load_state_dict(tensors, strict=False)
-    missing = set(absent)
+    _safe_open.check_backend(backend)
+    absent, unexpected = _load_into.load_into(filename, model, strict=False, device=device, cast="unsafe")
+    missing, saved = set(absent), _load.inspect(filename)
     state = {name: value for name, value in model.state_dict().items() if isinstance(value, torch.Tensor)}
     for names in _sharing(state):
-        kept = _covering(state, sorted(names, key=lambda name: name not in tensors))
-        unexpected += [name for name in names if name != kept and name in tensors]
+        kept = _covering(state, sorted(names, key=lambda name: name not in saved))
+        unexpected += [name for name in names if name != kept and name in saved]
         missing -= set(names) - {kept}
     if strict and (missing or unexpected):
         raise RuntimeError(

@@ -209,9 +209,9 @@ class Simulator:
     def leaks(self) -> dict[str, int]:
         """What is live once submitted transfers end, garbage is collected, and buffers kept for reuse are given up."""
         from accelrt.cuda import _capture, _ledger, _spares
-        from accelrt.cufile import _evidence, _notifier, _staging, driver_close
+        from accelrt.cufile import _evidence, _outcome, _staging, driver_close
 
-        _notifier.await_all()
+        _outcome.await_all()
         while True:  # what one round frees can make more garbage
             before = self.live
             gc.collect()

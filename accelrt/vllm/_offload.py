@@ -75,7 +75,8 @@ class Worker(FSOffloadingWorker):  # type: ignore[misc]
             for op in ops
         ]
         if is_store:
-            return [self._queue.write(requests, after=ready_event, direct=self._direct)]
+            # A file that holds only some of its blocks has holes, and two jobs may store the same one.
+            return [self._queue.write(requests, after=ready_event, direct=self._direct, replace=True)]
         return [_Load(self._queue.read(requests, ready_event, _LOAD_PRIORITY, self._direct), requests)]
 
     def shutdown_dispatch(self) -> None:
