@@ -13,7 +13,7 @@ demo-torch: build $(VENV)-torch/ready
 	@$(VENV)-torch/bin/python examples/nearest_words.py --torch $(ARGS)
 
 test: build $(VENV)/has-test $(VENV)/has-reference
-	$(RUN) -m pytest -m "not vendor and not cuda12 and not packaging" $(ARGS)
+	$(RUN) -m pytest -n auto --maxprocesses 4 -m "not vendor and not cuda12 and not packaging" $(ARGS)
 
 test-packaging: build $(VENV)/has-test $(VENV)/has-packaging
 	$(RUN) -m pytest -m packaging $(ARGS)

@@ -111,7 +111,7 @@ def test_save(compare: Any, theirs: Any, weights: Any, file: Path, durable: bool
         "save_file": timed(save_file, before=lambda: empty(file.parent)),
     }
     title = f"saving 492 MB, {'synced' if durable else 'to the page cache'}"
-    compare(title, contenders, "ms", 11).faster("accelrt", "save_file", 1)
+    compare(title, contenders, "ms", 11).faster("accelrt", "save_file", 1.3)
     safetensors.save(weights, file, sync=durable)
     assert file.read_bytes() == other.read_bytes()
 

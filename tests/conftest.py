@@ -9,6 +9,7 @@ import support
 from driver import driver  # noqa: F401
 from hypothesis import HealthCheck, settings
 from queues import engine, queue  # noqa: F401
+from system_calls import run_with_faults  # noqa: F401
 
 import accelrt
 from accelrt import cublas, cuda, cufile, neuron, testing

@@ -93,6 +93,15 @@ def test_a_batch_across_files_and_paths(flags, path, data, tmp_path):
     assert capi.batch_wait(submit(queue, [])[1]) == 0
 
 
+def test_a_batch_keeps_a_file_that_it_would_leave_a_hole_in(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "file").write_bytes(b"old")
+    queue, host, replace, leaves_hole = cufile.Queue(), np.ones(1, "uint8"), 8, 28
+    for flags, outcome, content in [(0, (REFUSED, leaves_hole), b"old"), (replace, (0, 0), b"\0\1")]:
+        _, batch, _requests = submit(queue, [("file", host.ctypes.data, 1, 1, HOST)], WRITE | flags)
+        assert kind_and_code(capi.batch_wait(batch)) == outcome and (tmp_path / "file").read_bytes() == content
+
+
 @pytest.mark.threads
 def test_a_batch_can_be_aborted(path, simulator):
     queue, file, host = cufile.Queue(depth=1), cufile.File(path, backend="cufile"), np.zeros(16, "uint8")

@@ -193,3 +193,54 @@ def test_vast_json_costs_little_more_than_its_size(tmp_path):
             print(pytest.raises(accelrt.FormatError, safetensors.load, name).match(cause))
     """
     assert run_python(code, devices=False, cwd=tmp_path).stdout == "True\n" * 4
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        b'{"transformers_weights": "other.safetensors",}',
+        b"{'transformers_weights': 'absent.safetensors'}",
+        b'{"name": "caf\xe9", "transformers_weights": "other.safetensors"}',
+        '// mine\n{"transformers_weights": "other.safetensors"}'.encode("utf-16"),
+        b'{"transformers_weights": "oth',
+        b"version https://git-lfs.github.com/spec/v1",
+    ],
+)
+def test_a_damaged_configuration_that_might_choose_the_weights(tmp_path, text):
+    (lay_out(tmp_path, "model.safetensors", "other.safetensors") / "config.json").write_bytes(text)
+    with pytest.raises(FormatError, match="config.json"):
+        safetensors.load(tmp_path)
+    assert list(safetensors.load(tmp_path / "other.safetensors")) == ["other.safetensors"]
+
+
+@pytest.mark.parametrize("text", ['{"transformers_weights": "model.safetensors",}', "version https://git-lfs", ""])
+def test_a_damaged_configuration_that_can_choose_nothing_else(tmp_path, text):
+    (lay_out(tmp_path, "model.safetensors") / "config.json").write_text(text)
+    assert list(safetensors.load(tmp_path)) == ["model.safetensors"]
+
+
+def test_a_tensor_that_the_index_lacks_is_named(tmp_path):
+    save_file({MODEL[2]: np.ones(1), "mtp.weight": np.ones(1)}, lay_out(tmp_path, *MODEL) / MODEL[2])
+    with pytest.warns(UserWarning, match=f"does not list 'mtp.weight' in {MODEL[2]}"):
+        assert list(safetensors.load(tmp_path)) == MODEL[1:]
+
+
+def test_an_empty_path_is_not_the_current_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(lay_out(tmp_path, *MODEL))
+    for call in (safetensors.load, lambda path: safetensors.save({}, path), lambda p: safetensors.save({}, p, None, 8)):
+        with pytest.raises(ValueError, match="empty"):
+            call("")
+    assert list(safetensors.load(".")) == MODEL[1:]
+
+
+def test_a_load_that_a_save_overtakes_starts_again(tmp_path, monkeypatch):
+    safetensors.save({"a": np.zeros(1), "b": np.zeros(1)}, tmp_path, max_shard_bytes=8)
+    read_header = safetensors._shard.Shard.read_header
+
+    def read_and_save(shard):
+        monkeypatch.undo()
+        safetensors.save({"a": np.ones(1), "b": np.ones(1)}, tmp_path)
+        return read_header(shard)
+
+    monkeypatch.setattr(safetensors._shard.Shard, "read_header", read_and_save)
+    np.testing.assert_equal(safetensors.load(tmp_path), {"a": [1], "b": [1]})

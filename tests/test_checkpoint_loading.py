@@ -145,18 +145,14 @@ def test_only_what_is_not_cached_is_read_directly(file, random, monkeypatch):
         assert directs == [is_direct]
 
 
-def test_device_memory_is_not_lost_to_rounding(file, simulator, monkeypatch):
-    sizes = [3 * MIB] * 7 + [8192, 16 * MIB] + [3 * MIB] * 9
+def test_a_kept_array_holds_only_its_own_memory(file, simulator):
+    sizes = [3 * MIB, 8192] * 6
     save_file({f"t{number}": np.full(size, number, "uint8") for number, size in enumerate(sizes)}, file)
-    empty, allocated = cuda.empty, []
-    monkeypatch.setattr(cuda, "empty", lambda *given: allocated.append((array := empty(*given)).nbytes) or array)
-    tensors = safetensors.load(file, 0)
-    assert sum(nbytes + -nbytes % (2 * MIB) for nbytes in allocated) < sum(sizes) + 2 * MIB and len(allocated) < 5
-    tensors.pop("t0").close()
-    assert all(x.ptr % 256 == 0 and (x.numpy() == int(name[1:])).all() for name, x in tensors.items())
-    assert "cuMemFree_v2" not in simulator.calls
-    del tensors["t8"]
-    assert simulator.calls["cuMemFree_v2"] == 1
+    safetensors.load(file, 0)
+    before = cuda.Device(0).free_memory
+    kept = {name: x for name, x in safetensors.load(file, 0).items() if x.nbytes < MIB}
+    assert before - cuda.Device(0).free_memory <= 2 * MIB
+    assert all(x.ptr % 256 == 0 and (x.numpy() == int(name[1:])).all() for name, x in kept.items())
 
 
 @pytest.mark.parametrize("device", [None, 0])
@@ -295,13 +291,55 @@ def test_load_into_returns_the_unmatched_names(file):
         safetensors.load_into(file, targets, {"typo": 0})
 
 
-def test_a_name_that_only_the_metadata_has_is_filled(file):
+def test_only_shared_memory_excuses_a_missing_name(file):
     safetensors.save({"embed": np.arange(4.0)}, file, {"head": "embed", "half": "embed"})
-    shared = np.zeros(4)
-    for targets in (
-        {"embed": np.zeros(4), "head": np.zeros(4)},
-        {"head": np.zeros(4)},
-        {"embed": shared, "unnamed": shared, "half": shared[:2]},
-    ):
-        assert safetensors.load_into(file, targets) == ([], [])
-        assert all((array == np.arange(len(array))).all() for array in targets.values())
+    shared, apart = np.zeros(4), np.zeros(4)
+    assert safetensors.load_into(file, {"embed": shared, "unnamed": shared, "half": shared[:2]}) == ([], [])
+    assert safetensors.load_into(file, {"embed": shared, "head": apart}, strict=False) == (["head"], [])
+    assert shared.tolist() == [0, 1, 2, 3] and not apart.any()
+
+
+@pytest.mark.parametrize("order", ["ab", "ba"])
+def test_of_targets_that_overlap_the_later_wins(file, order):
+    values = {"a": np.full(MIB, 1.0), "b": np.full(MIB, 2.0)}
+    safetensors.save(values, file)
+    found, expected = np.zeros(MIB + 9), np.zeros(MIB + 9)
+    places = {"a": np.s_[:-9], "b": np.s_[9:]}
+    safetensors.load_into(file, {name: found[places[name]] for name in order})
+    for name in order:
+        expected[places[name]] = values[name]
+    assert (found == expected).all()
+
+
+@pytest.mark.parametrize("source", ["?", "u1", "i1", "i8", "f2", "f8"])
+@pytest.mark.parametrize("target", ["?", "u1", "u4", "i2", "f4", "c8"])
+@pytest.mark.parametrize("cast", ["no", "same_kind", "unsafe"])
+def test_casts_are_numpys(file, source, target, cast):
+    safetensors.save({"x": np.ones(2, source)}, file)
+    array, options = np.zeros(2, target), {} if cast == "same_kind" else {"cast": cast}
+    if np.can_cast(source, target, cast):
+        assert safetensors.load_into(file, {"x": array}, **options) == ([], []) and array.all()
+    else:
+        with pytest.raises(MismatchError, match="'x' is .* needs cast="):
+            safetensors.load_into(file, {"x": array}, **options)
+        assert not array.any()
+
+
+@pytest.mark.parametrize("change", ["chdir", "link", "save", "fewer shards", "move"])
+def test_an_iteration_over_many_shards_goes_on_or_says_why(tmp_path, monkeypatch, change):
+    monkeypatch.chdir(tmp_path)
+    old = {f"t{number:02}": np.full(9, number) for number in range(20)}
+    safetensors.save(old, "step", max_shard_bytes=1, sync=False)
+    os.symlink("step", "latest")
+    found = dict([next(tensors := safetensors.iterate("latest", ahead_bytes=0))])
+    if change in ("chdir", "link"):
+        os.chdir("/") if change == "chdir" else os.remove("latest")
+        np.testing.assert_equal(found | dict(tensors), old)
+        return
+    if change == "move":
+        os.rename("step", "elsewhere")
+    else:
+        safetensors.save({name: -x for name, x in old.items()}, "step", max_shard_bytes=1 if change == "save" else 999)
+    with pytest.raises(safetensors.FormatError, match="during the load"):
+        for name, tensor in tensors:
+            assert (tensor == old[name]).all()

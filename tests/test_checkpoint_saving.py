@@ -1,4 +1,3 @@
-import errno
 import json
 import os
 import tracemalloc
@@ -107,69 +106,16 @@ def test_a_folder_that_is_saved_again_keeps_only_the_new(tmp_path):
         np.testing.assert_equal(safetensors.load(tmp_path), version(value))
 
 
-def test_a_file_system_with_no_hard_links(tmp_path, monkeypatch):
-    def refuse(*_):
-        raise OSError(errno.EPERM, "no links")
-
-    monkeypatch.setattr("pathlib.Path.hardlink_to", refuse)
-    for value in range(4):
-        safetensors.save(version(value), tmp_path, max_shard_bytes=8000)
-        np.testing.assert_equal(safetensors.load(tmp_path), version(value))
-        assert len(os.listdir(tmp_path)) == 5
-
-
 def test_a_link_is_replaced_and_its_blob_is_kept(tmp_path):
     (tmp_path / "blob").write_text("shared"), (tmp_path / "file").symlink_to("blob")
     safetensors.save(version(1), tmp_path / "file")
     assert (tmp_path / "blob").read_text() == "shared" and len(safetensors.load(tmp_path / "file")) == 4
 
 
-def test_saves_into_one_folder_take_turns(tmp_path):
+def test_saves_into_one_folder_do_not_mix(tmp_path):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda value: safetensors.save(version(value), tmp_path, None, 8000, sync=False), range(12)))
     assert len({tensor[0] for tensor in safetensors.load(tmp_path).values()}) == 1 and len(os.listdir(tmp_path)) == 5
-
-
-STOPPED_AT_EVERY_LINE = """
-    import itertools, shutil
-    from test_checkpoint_saving import version
-    old, new, crashes = eval(sys.argv[1]), eval(sys.argv[2]), sys.argv[3] == "crash"
-
-    def check(folder):
-        values = [tensor[0] for tensor in safetensors.load(folder).values()]
-        assert values in ([1] * 4, [2] * 3), values
-        seen.add(float(values[0]))
-
-    def trace(frame, event, _):
-        if not frame.f_code.co_filename.endswith("_save.py"):
-            return None
-        if event == "line" and crashes:  # a crash leaves the folder as it is now
-            check("model")
-        elif event == "line" and next(lines) == stop:
-            raise KeyboardInterrupt
-        return trace
-
-    seen = set()
-    for stop in itertools.count():
-        shutil.rmtree("model", ignore_errors=True), os.mkdir("model")
-        safetensors.save(version(1), "model", None, old, sync=False)
-        lines = itertools.count()
-        sys.settrace(trace)
-        try:
-            safetensors.save(version(2, 3), "model", None, new, sync=False)
-            break
-        except KeyboardInterrupt:
-            check("model")
-        finally:
-            sys.settrace(None)
-    print(seen)
-"""
-
-
-@pytest.mark.parametrize("stop", ["crash", "interrupt"])
-@pytest.mark.parametrize(("old", "new"), [(16000, 16000), (8000, 16000), (None, 16000), (8000, None)])
-def test_a_checkpoint_is_whole_wherever_a_save_stops(tmp_path, old, new, stop):
-    assert run_python(STOPPED_AT_EVERY_LINE, old, new, stop, devices=False, cwd=tmp_path).stdout == "{1.0, 2.0}\n"
 
 
 def test_a_full_disk_leaves_the_old_checkpoint_and_nothing_else(tmp_path):

@@ -87,7 +87,7 @@ def test_every_dtype(torch, file, theirs, ours, device):
         assert file.read_bytes() == ours.save(loaded) == expected
 
 
-def test_tensors_of_one_allocation_have_their_own_storage(torch, file):
+def test_each_tensor_has_its_own_storage(torch, file):
     safetensors.save({name: np.full(100, ord(name), "float32") for name in "abc"}, file)
     with torch.device("meta"):
         tensor = safetensors.load(file, "cuda:0", framework="torch")["b"]
@@ -95,12 +95,32 @@ def test_tensors_of_one_allocation_have_their_own_storage(torch, file):
     assert tensor.untyped_storage().nbytes() == 400 and (tensor.cpu() == ord("b")).all() and not other.cpu().any()
 
 
+def test_tensors_are_ordinary_ones_of_torchs_allocator(torch, file):
+    sizes = [3 << 20, 512] * 6
+    safetensors.save({f"t{number}": np.ones(size, "uint8") for number, size in enumerate(sizes)}, file)
+    before = torch.cuda.memory_allocated()
+    kept = [tensor for tensor in safetensors.load(file, 0, framework="torch").values() if tensor.nbytes == 512]
+    assert torch.cuda.memory_allocated() - before == 6 * 512
+    kept[0].untyped_storage().resize_(0)
+    assert torch.cuda.memory_allocated() - before == 5 * 512
+
+
+def test_deterministic_algorithms_do_not_stop_a_load(torch, file, ours):
+    tensors = {name: torch.randint(2, (3, 16), dtype=torch.uint8).view(getattr(torch, name)) for name in DTYPES}
+    ours.save_file(tensors, file)
+    torch.use_deterministic_algorithms(True)
+    try:
+        loaded = [safetensors.load(file, device, framework="torch") for device in ("cpu", 0)]
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert contents(loaded[0]) == contents(loaded[1]) == contents(tensors)
+
+
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
-@pytest.mark.parametrize("tied", [True, False])
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_a_module_as_save_model_writes_it(torch, file, theirs, device, tied, dtype):
+def test_a_module_as_save_model_writes_it(torch, file, theirs, device, dtype):
     theirs.save_model(saved := model(torch, 1), file)
-    target = model(torch, 2, tied).to(getattr(torch, dtype)).to(device)
+    target = model(torch, 2).to(getattr(torch, dtype)).to(device)
     addresses = [tensor.data_ptr() for tensor in target.state_dict().values()]
     assert safetensors.load_into(file, target) == ([], [])
     assert contents(target.state_dict()) == contents(saved.to(getattr(torch, dtype)).state_dict())
@@ -220,6 +240,10 @@ RANK = """
         safetensors.load_into(sys.argv[1], {"one": zeros((1, 1), device_mesh=mesh, placements=[Partial()])})
     except ValueError as error:
         print("no one block" in str(error))
+    try:
+        safetensors.save({"one": zeros((2, 2), device_mesh=mesh, placements=[Shard(0)])}, sys.argv[1])
+    except ValueError as error:
+        print("one rank alone" in str(error) and "to_local" not in str(error))
     torch.distributed.destroy_process_group()
 """
 
@@ -229,7 +253,7 @@ def test_each_rank_reads_its_own_shard(torch, file, tmp_path):
     (tmp_path / "rank.py").write_text(textwrap.dedent(RANK))
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--standalone"]
     done = run([*launch, "--local-addr=127.0.0.1", tmp_path / "rank.py", file], env={"GLOO_SOCKET_IFNAME": "lo"})
-    assert done.stdout.count("True") == 2
+    assert done.stdout.count("True") == 4
 
 
 @pytest.mark.skipif(on_hardware, reason="the hardware run has only a part of the model")

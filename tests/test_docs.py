@@ -12,7 +12,7 @@ from support import ROOT, add_neff, compile_library, run, run_python, save_file
 
 import accelrt
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 MODULES = [
     "",
     ".cuda",

@@ -6,6 +6,7 @@ import errno
 import io
 import os
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -158,7 +159,8 @@ def test_any_calls_match_a_model(engine, tmp_path, depth, calls):
                 values[skipped : skipped + len(there)] = there
                 expected.append(values.tobytes())
                 counts.append(len(there))
-            assert (queue.write if write else queue.read)(requests, direct=direct).result() == counts
+            submit = partial(queue.write, replace=True) if write else queue.read
+            assert submit(requests, direct=direct).result() == counts
             assert [to_host(request[1]).tobytes() for request in requests] == expected
             assert [name.read_bytes() for name in names] == models
         assert queue.stats()["most_in_flight"] <= depth

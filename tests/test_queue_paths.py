@@ -25,7 +25,7 @@ def test_the_requests_of_a_call_make_one_new_file(queue, folder, sync):
     (folder / "a").write_bytes(b"the old and longer contents")
     requests = [(folder / "a", b"end", 5), (folder / "b", b"b", 0), (str(folder / "a"), b"go", 0)]
     with open(folder / "a", "rb") as reader:
-        assert queue.write([*requests, (folder / "empty", b"", 0)], sync=sync).result() == [3, 1, 2, 0]
+        assert queue.write([*requests, (folder / "empty", b"", 0)], sync=sync, replace=True).result() == [3, 1, 2, 0]
         assert reader.read() == b"the old and longer contents"
     assert {file.name: file.read_bytes() for file in folder.iterdir()} == {"a": b"go\0\0\0end", "b": b"b", "empty": b""}
 

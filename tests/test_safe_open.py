@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from support import run_python, safetensors_content
 
 from accelrt import FormatError, safetensors
 from accelrt.safetensors import numpy as ours
@@ -62,3 +63,32 @@ def test_errors(file):
         ours.load_file(file.with_name("absent"))
     with pytest.raises(FormatError, match="truncated"):
         ours.load(file.read_bytes()[:-1])
+
+
+@pytest.mark.parametrize(("code", "bits"), [("F4", 4), ("F6_E2M3", 6)])
+def test_a_slice_of_packed_elements_counts_them(tmp_path, code, bits):
+    packed = np.arange(3 * 2 * bits, dtype="uint8").reshape(3, -1)
+    header = {"x": {"dtype": code, "shape": [3, 16], "data_offsets": [0, packed.nbytes]}}
+    (tmp_path / "file").write_bytes(safetensors_content(header, packed.tobytes()))
+    part = safetensors.safe_open(tmp_path / "file", "np").get_slice("x")
+    half = part.get_shape()[-1] // 2
+    np.testing.assert_equal([part[..., :half], part[1:, half:]], [packed[:, :bits], packed[1:, bits:]])
+    np.testing.assert_equal([part[...], part[1], part[[2, 0]]], [packed, packed[1], packed[[2, 0]]])
+    for index in (np.s_[:, 1:], np.s_[:, :3], np.s_[:, ::2], np.s_[:, 0], np.s_[:, [0]]):
+        with pytest.raises(safetensors.SafetensorError, match="whole bytes"):
+            part[index]
+
+
+def test_more_handles_than_descriptors(tmp_path):
+    code = """
+        import resource
+        from support import save_file
+        resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
+        for number in range(200):
+            save_file({"x": np.full((2, 2), number)}, str(number))
+        handles = [safetensors.safe_open(str(number), "np") for number in range(200)]
+        os.replace("198", "199"), os.truncate("197", 9), os.chdir("/")
+        pytest.raises(accelrt.FormatError, handles.pop(197).get_tensor, "x")
+        print([handle.get_slice("x")[1, 1] for handle in handles] == [*range(197), 198, 199])
+    """
+    assert run_python(code, devices=False, cwd=tmp_path).stdout == "True\n"

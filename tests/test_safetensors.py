@@ -1,4 +1,6 @@
+import gzip
 import json
+import pickle
 import tracemalloc
 
 import ml_dtypes
@@ -221,3 +223,29 @@ def test_claims_are_checked_before_anything_is_allocated(tmp_path):
             print(pytest.raises(accelrt.FormatError, safetensors.load, str(name)).match(cause))
     """
     assert run_python(code, devices=False, cwd=tmp_path).stdout == "True\n" * 5
+
+
+def test_a_repeated_name_is_named(tmp_path):
+    entries = (b'"x":{"dtype":"U8","shape":[1],"data_offsets":[%d,%d]}' % (at, at + 1) for at in (0, 1))
+    (tmp_path / "file").write_bytes(safetensors_content(b"{%s}" % b",".join(entries), b"ab"))
+    with pytest.raises(FormatError, match="two tensors named 'x'"):
+        safetensors.load(tmp_path / "file")
+
+
+@pytest.mark.parametrize(
+    ("write", "kind"),
+    [
+        (lambda file: np.save(file, np.ones(9)), "npy"),
+        (lambda file: np.savez(file, np.ones(9)), "zip.*torch.save"),
+        (lambda file: pickle.dump({"x": np.ones(9)}, file, 2), "pickle"),
+        (lambda file: pickle.dump({"x": np.ones(9)}, file, 4), "pickle"),
+        (lambda file: file.write(b"GGUF\3\0\0\0" + bytes(99)), "GGUF"),
+        (lambda file: file.write(gzip.compress(safetensors_content({}), mtime=0)), "compressed"),
+        (lambda file: file.write(b"<!DOCTYPE html><title>404</title>"), "HTML"),
+    ],
+)
+def test_another_format_is_named(tmp_path, write, kind):
+    with (tmp_path / "model.safetensors").open("wb") as file:
+        write(file)
+    with pytest.raises(FormatError, match=f"not safetensors, but .*{kind}"):
+        safetensors.load(tmp_path)
