@@ -41,7 +41,7 @@ def test_all_that_is_public_has_its_signature(package):
     for value in public_callables(package):
         parameters = inspect.signature(value).parameters
         assert "kwargs" not in parameters, value
-        if inspect.isclass(value) and hasattr(value, "__pyx_vtable__"):
+        if inspect.isclass(value) and "__pyx_vtable__" in vars(value):
             assert list(parameters) == constructor_in_stub(value), value
 
 

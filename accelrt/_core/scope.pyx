@@ -52,9 +52,10 @@ def scoped(function, /, *arguments):
     """Call function(scope, *arguments), and end all that the scope then holds, whatever happens."""
     cdef Scope scope = Scope()
     try:
-        return function(scope, *arguments)
+        result = function(scope, *arguments)  # Cython leaks what a `try` returns if its `finally` raises
     finally:
         scope.close()
+    return result
 
 
 def scoped_generator(function, /, *arguments):
