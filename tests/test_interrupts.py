@@ -181,9 +181,9 @@ def test_a_future_settles_wherever_its_wait_is_interrupted(path, simulator, kind
         was_reached, _ = interrupted(line, partial(wait, future))
         assert called.wait(PATIENCE) and future.done() and not concurrent.futures.wait([future], 0).not_done
         future.abort()
+        simulator.reset()
         if not was_reached:
             break
-    simulator.reset()
 
 
 def weather_a_storm():

@@ -196,3 +196,11 @@ def test_a_file_that_another_process_has_a_lease_on(reader):
         if not server.stdout.readline():
             pytest.skip("needs leases")
         assert read() == 1
+
+
+def test_a_failure_that_nobody_asks_for_is_logged(queue, tmp_path, caplog):
+    assert queue.write([(tmp_path / "absent" / "seen", b"x", 0)]).exception()
+    queue.write([(tmp_path / "absent" / "unseen", b"x", 0)])
+    queue.close()
+    (record,) = caplog.records
+    assert record.levelname == "ERROR" and "absent/unseen" in record.getMessage()

@@ -30,6 +30,7 @@ cdef class Outcome:
     cdef object value
     cdef object error
     cdef bint is_cancelled
+    cdef bint is_seen       # its failure has been given to someone
     cdef list waiters
     cdef list callbacks
     cdef int cancellers     # threads that will run the callbacks

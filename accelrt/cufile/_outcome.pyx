@@ -11,12 +11,13 @@ from posix.unistd cimport usleep
 
 from accelrt._core.signals cimport Watch
 from accelrt._core.status cimport check, exception_for
-from accelrt._core.threads cimport atomic_load, atomic_store, pthread_self
+from accelrt._core.threads cimport Py_IsFinalizing, atomic_load, atomic_store, pthread_self
 from accelrt.cufile._job cimport Job
 from accelrt.cufile._notifier cimport expect_delay, notice, on_notifier, start_notifier, stop_notifier
 from accelrt.cufile._scheduler cimport abort_job, accept_job, is_inherited, submit_job, wait_job
 
 import atexit
+import logging
 import os
 import sys
 import threading
@@ -238,6 +239,7 @@ cdef class Outcome:
             cancellation = CancelledError(*self.error.args)  # a new one, which can keep no frame alive in the future
             cancellation.results = getattr(self.error, "results", None) or [CancelledError(*self.error.args)]
             raise cancellation
+        self.is_seen = True
         return self.error
 
     def add_done_callback(self, fn):
@@ -265,12 +267,16 @@ cdef class Outcome:
         """abort(), for a clean-up: no signal ends its wait, and a forked child has nothing to wait for."""
         cdef Submitted work
         with cython.critical_section(self):
-            work = self.work
+            work, self.is_seen = self.work, True
         if work is not None and not is_inherited(&work.noticed.job):
             work.stop(False)
             with nogil:
                 wait_job(&work.noticed.job, -1, NULL)
             self.wait(0)
+
+    def __del__(self):
+        if self.error is not None and not (self.is_seen or self.is_cancelled or Py_IsFinalizing()):
+            logging.getLogger("accelrt").error("a future failed, and nobody asked why: %s", str(self.error))
 
 
 cdef int call_one(object callback, Outcome future) except -1:
@@ -384,7 +390,7 @@ cdef Outcome submit_work(Outcome future, Submitted work, Scheduler* scheduler, s
         future.conclude(error)
         atomic_store(&job.done, True)  # for another thread that is waiting for all jobs
         future.decide(work)
-        future.work = None
+        future.work, future.is_seen = None, True
         unnoticed.discard(future)
         raise error
     if job.on_done == NULL:

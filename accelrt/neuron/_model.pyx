@@ -247,9 +247,10 @@ cdef class Model(Handle):
                         self.send(name, inputs[name], tensor)
                 own_outputs = {name: call.outputs[name] for name in self.outputs.keys() - self.aliases.values()}
                 call.execute()
-                return {name: stays[name] if name in stays else out.numpy() for name, out in call.outputs.items()}
+                outputs = {name: stays[name] if name in stays else out.numpy() for name, out in call.outputs.items()}
         finally:
             idle.append((own_inputs, own_outputs))
+        return outputs
 
     def profile(self, path):
         """Trace its executions until the Profile that is returned is closed, as by `with`.
