@@ -335,7 +335,8 @@ def test_a_module_on_the_meta_device_gets_its_memory(file):
 def test_what_the_checkpoint_lacks_stays_on_the_meta_device(file, device):
     safetensors.save(state := without("1.bias")(chain().state_dict()), file)
     model = chain().to("meta")
-    assert safetensors.load_into(file, model, strict=False, device=device) == (["1.bias"], [])
+    with pytest.warns(UserWarning, match="'1.bias'"):
+        assert safetensors.load_into(file, model, strict=False, device=device) == (["1.bias"], [])
     assert model[1].bias.is_meta and model[1].weight.is_cuda and torch.equal(model[1].weight.cpu(), state["1.weight"])
 
 
@@ -448,3 +449,15 @@ def test_fsdp2_after_a_forward_pass_and_from_the_meta_device(file, tmp_path):
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--standalone"]
     done = run([*launch, "--local-addr=127.0.0.1", tmp_path / "rank.py", file], env={"GLOO_SOCKET_IFNAME": "lo"})
     assert done.stdout.count("alike") == 4
+
+
+def test_a_plain_attribute_on_the_meta_device_is_filled_if_tied_and_else_named(file):
+    safetensors.save(state := nn.Linear(4, 4).state_dict(), file)
+    with torch.device("meta"):
+        model = nn.Linear(4, 4)
+        model.turned, model.rotation = model.weight.detach().t(), torch.eye(4)
+    with pytest.raises(MismatchError, match="nothing was loaded: it cannot fill 'rotation',"):
+        safetensors.load_into(file, model, device="cpu")
+    with pytest.warns(UserWarning, match="meta device.*: 'rotation'$"):
+        assert safetensors.load_into(file, model, strict=False, device="cpu") == (["rotation"], [])
+    assert torch.equal(model.turned, state["weight"].t())

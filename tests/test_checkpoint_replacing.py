@@ -202,3 +202,21 @@ def match_a_model(seed, *lacks):
 @pytest.mark.parametrize(("seed", "lacks"), [(0, ()), (1, ()), (2, ("no_tmpfile", "no_links"))])
 def test_saves_writes_kills_and_other_tools_match_a_model(run_with_faults, seed, lacks):
     run_with_faults(match_a_model, seed, *lacks)
+
+
+@pytest.mark.parametrize("old", ["shards", "diffusion_pytorch_model.safetensors"])
+def test_what_outranks_a_private_checkpoint_is_private(tmp_path, old):
+    tensors = {"a": np.ones(4), "b": np.ones(4)}
+    safetensors.save(tensors, *((tmp_path, None, 32) if old == "shards" else (tmp_path / old,)))
+    for path in tmp_path.iterdir():
+        path.chmod(0o600)
+    safetensors.save(tensors, tmp_path / "model.safetensors" if old == "shards" else tmp_path)
+    assert {path.stat().st_mode & 0o777 for path in tmp_path.iterdir()} == {0o600}
+
+
+def test_read_only_shards_are_not_removed(tmp_path, monkeypatch):
+    safetensors.save({"a": np.ones(4), "b": np.ones(4)}, tmp_path, max_shard_bytes=32)
+    monkeypatch.setattr(os, "access", lambda path, mode: mode != os.W_OK)  # root may write anything
+    with pytest.raises(PermissionError, match="read-only"):
+        safetensors.save({"c": np.ones(4)}, tmp_path)
+    assert list(safetensors.load(tmp_path)) == ["a", "b"]

@@ -201,10 +201,22 @@ class Account:
         for index, files in self._others.items() if SINGLE_FILE in self.names else ():
             if SINGLE_FILE in (files or ()) and self._ours != files:
                 raise ValueError(f"{self.folder / index} needs {SINGLE_FILE}, which a save would replace or remove")
+        for path in (*self._own_files(), self.folder / INDEX_FILE):
+            if path.is_file() and not (path.is_symlink() or os.access(path, os.W_OK)) and path.exists():
+                raise PermissionError(errno.EACCES, "the checkpoint there is read-only", str(path))
+
+    def _own_files(self) -> list[Path]:
+        return [self.folder / name for name in self.names if name == SINGLE_FILE or name in (self._ours or ())]
 
     def weights(self) -> list[Path]:
-        """The files with the tensors of the checkpoint that a save replaces."""
-        return [self.folder / name for name in self.names if name == SINGLE_FILE or name in (self._ours or ())]
+        """The files with the tensors of the checkpoint that a save replaces, or that the new one will outrank."""
+        if own := self._own_files():
+            return own
+        try:
+            main = _choose(self.folder, self.names, None).name
+        except (OSError, ValueError):
+            return []
+        return [self.folder / name for name in (self._named_by(main) or () if _INDEX.fullmatch(main) else [main])]
 
     def _strays(self) -> list[str]:
         """Shards that a save may have written, and that no index names and no live saver owns."""

@@ -42,6 +42,8 @@ def _divided(regions: dict[str, Region], max_shard_bytes: int) -> _Shards:
 
 
 def _make_folder(folder: Path, sync: bool) -> None:
+    if folder.is_file():
+        raise FileExistsError(errno.EEXIST, "shards need a folder, and this is a file", str(folder))
     absent = [each for each in (folder, *folder.parents) if not each.exists()]
     folder.resolve().mkdir(parents=True, exist_ok=True)
     for made in absent if sync else ():
@@ -134,8 +136,10 @@ def save_as_file(scope: Scope, filename: OnePath, contents: Contents, sync: bool
     path = as_path(filename)
     if os.fsdecode(filename).endswith("/"):
         raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), os.fspath(filename))
+    outranks_index = path.name == SINGLE_FILE and path.with_name(INDEX_FILE).exists()
+    like = Permissions(Account(path.parent).weights()) if outranks_index else None
     # A link is itself replaced, since the hub's cache shares what its links point to.
-    file = scope.hold(Replacement.close, Replacement, path, follow=not path.exists(), sweeps=True)
+    file = scope.hold(Replacement.close, Replacement, path, like, follow=not path.exists(), sweeps=True)
     if file.swept:
         _remove_abandoned(Account(path.parent))
     contents.write(file, sync)

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from accelrt.safetensors._torch_state import all_tensors, is_ordinary
+from accelrt.safetensors._torch_state import held_tensors, is_ordinary
 
 
 def _memory_key(tensor: torch.Tensor) -> int:
@@ -33,7 +33,7 @@ class MetaMemory:
     def _find_owners(self) -> None:
         self._owners.clear()
         for module in self._root.modules():
-            for name, tensor in all_tensors(module).items():
+            for name, tensor in held_tensors(module).items():
                 if tensor.is_meta and not torch.nn.parameter.is_lazy(tensor):
                     self._owners[_memory_key(tensor)].append((module, name))
 
@@ -52,7 +52,7 @@ class MetaMemory:
 
     def give(self, module: torch.nn.Module, name: str) -> torch.Tensor:
         """To that tensor of the module, and to all that shares its storage. Returns what now has the name."""
-        tensor = all_tensors(module)[name]
+        tensor = held_tensors(module)[name]
         if not tensor.is_meta or torch.nn.parameter.is_lazy(tensor):
             return tensor
         key = _memory_key(tensor)
@@ -61,14 +61,14 @@ class MetaMemory:
         nbytes = tensor.untyped_storage().nbytes() if is_ordinary(tensor) else None
         storage = None if nbytes is None else torch.UntypedStorage(nbytes, device=self.device)
         twins: dict[int, torch.Tensor] = {}
-        olds = [(owner, its_name, all_tensors(owner)[its_name]) for owner, its_name in self._owners.pop(key)]
+        olds = [(owner, its_name, held_tensors(owner)[its_name]) for owner, its_name in self._owners.pop(key)]
         with torch.no_grad():
             for owner, its_name, old in olds:
                 if id(old) not in twins:
                     twins[id(old)] = _take_place_of(old, self._twin(old, storage))
                 if twins[id(old)] is not old:
                     setattr(owner, its_name, twins[id(old)])
-        return all_tensors(module)[name]
+        return held_tensors(module)[name]
 
 
 def _take_place_of(old: torch.Tensor, twin: torch.Tensor) -> torch.Tensor:

@@ -4,6 +4,7 @@ It walks the modules as that does. Where a module loads in the usual way, its te
 those of other such modules. Any other code is run as torch would run it, on tensors that are read when it uses them.
 """
 
+import warnings
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterator, MutableMapping
@@ -20,12 +21,14 @@ from accelrt._core.scope import Scope
 from accelrt.safetensors._allocator import Allocator
 from accelrt.safetensors._filler import Filler, Target
 from accelrt.safetensors._fit import Unmatched, Unread, Verdict, cast_fault, misfit, shape_fault, stride_fault, tied_to
+from accelrt.safetensors._folder import listed
 from accelrt.safetensors._region import is_distributed
 from accelrt.safetensors._torch_meta import MetaMemory
 from accelrt.safetensors._torch_state import (
     all_tensors,
     as_shard,
     dtype_name,
+    held_tensors,
     is_readable_in_place,
     local_block,
     place_of,
@@ -124,9 +127,17 @@ class ModuleLoad:
         self._scope, self._root, self._filler, self._strict, self._cast = scope, root, filler, strict, cast
         self._meta, self._allocator = MetaMemory(root, device), Allocator("torch", None)
         self._verdict = Verdict()
+        self._tensors_of = all_tensors if device is None else held_tensors
         self._has_run_code = False
 
     def run(self, sources: dict[str, Unread]) -> Unmatched:
+        unmatched = self._fill(sources)
+        named = self._named(held_tensors) if unmatched.missing and self._meta.device is not None else {}
+        if left := [repr(key) for key, tensor in named.items() if tensor.is_meta]:
+            warnings.warn(f"still on the meta device, where results are arbitrary: {listed(left)}", stacklevel=1)
+        return unmatched
+
+    def _fill(self, sources: dict[str, Unread]) -> Unmatched:
         if _method(self._root, "load_state_dict") is not Module.load_state_dict:
             self._load_by_override(sources)
         elif (matches := self._refuse_early(self._root, "", dict(sources), self._verdict)) is not None:
@@ -205,10 +216,12 @@ class ModuleLoad:
         post_hooks, counts = module._load_state_dict_post_hooks, (len(verdict.missing), len(verdict.unexpected))
         is_plain = not (pre_hooks or post_hooks) and self._is_plain(module, prefix, state)
         matches += self._match(module, prefix, state, verdict)
-        for name in module._non_persistent_buffers_set:
-            if (buffer := module._buffers.get(name)) is not None and buffer.is_meta:
-                verdict.missing.append(prefix + name)
-                verdict.on_meta.append(prefix + name)
+        if self._meta.device is not None or module._non_persistent_buffers_set:
+            held = all_tensors(module) if _has_extra_state(module) else self._tensors_of(module)
+            saved = saved_tensors(module)
+            unfilled = [prefix + name for name, tensor in held.items() if tensor.is_meta and name not in saved]
+            verdict.missing += unfilled
+            verdict.on_meta += unfilled
         for child, child_prefix, child_state in _children(module, prefix, state):
             is_plain &= self._survey(child, child_prefix, child_state, verdict, matches)
         if post_hooks and not _are_harmless(post_hooks):
@@ -235,12 +248,13 @@ class ModuleLoad:
         """A name is not missing if it shares its memory with one that is filled."""
         if missing := set(verdict.missing):
             filled = [place_of(tensor) for key, tensor in self._named(saved_tensors).items() if key not in missing]
-            tied = tied_to(filled, {key: place_of(t) for key, t in self._named(all_tensors).items() if key in missing})
+            others = {key: place_of(t) for key, t in self._named(self._tensors_of).items() if key in missing}
+            tied = tied_to(filled, others)
             verdict.missing[:] = [key for key in verdict.missing if key not in tied]
 
     def _name_what_is_on_meta(self, verdict: Verdict) -> None:
-        missing = set(verdict.missing)
-        verdict.on_meta = [key for key, t in self._named(all_tensors).items() if t.is_meta and key not in missing]
+        missing, named = set(verdict.missing), self._named(self._tensors_of)
+        verdict.on_meta = [key for key, tensor in named.items() if tensor.is_meta and key not in missing]
         verdict.missing += verdict.on_meta
 
     # Loading.

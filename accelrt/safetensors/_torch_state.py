@@ -16,6 +16,12 @@ def all_tensors(module: torch.nn.Module) -> dict[str, torch.Tensor]:
     return {name: t for name, t in (*module._parameters.items(), *module._buffers.items()) if t is not None}
 
 
+def held_tensors(module: torch.nn.Module) -> dict[str, torch.Tensor]:
+    """Also those that are plain attributes, unless a hook may compute them before each forward, as weight_norm does."""
+    attributes = {} if module._forward_pre_hooks else vars(module)
+    return {name: t for name, t in attributes.items() if isinstance(t, torch.Tensor)} | all_tensors(module)
+
+
 def saved_tensors(module: torch.nn.Module) -> dict[str, torch.Tensor]:
     unsaved = module._non_persistent_buffers_set
     return {name: t for name, t in all_tensors(module).items() if name not in unsaved or name in module._parameters}
