@@ -151,5 +151,11 @@ def torch(request):
 
 
 @pytest.fixture
+def answer(request):
+    """Give the hardware run's report what this machine says to an open question."""
+    return lambda question, found: request.node.user_properties.append(("answer", (question, str(found))))
+
+
+@pytest.fixture
 def open_descriptors():
     return lambda: len(os.listdir("/proc/self/fd"))

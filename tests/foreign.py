@@ -127,9 +127,30 @@ class Array:
         return self.array.__dlpack__(stream=-1, **options)
 
 
-class ArrayWithInterface(Array):
-    """CuPy's also has the CUDA Array Interface, which names the current stream."""
+class ArrayWithOnlyInterface:
+    """The CUDA Array Interface names the current stream."""
+
+    def __init__(self, array, current_stream):
+        self.array, self.current_stream, self.interface = array, current_stream, array.__cuda_array_interface__
+
+    @property
+    def __cuda_array_interface__(self):
+        return {**self.interface, "stream": self.current_stream.handle}
+
+
+class ArrayWithInterface(ArrayWithOnlyInterface, Array):
+    """CuPy's has both."""
 
     def __init__(self, array, current_stream):
         super().__init__(array, current_stream)
-        self.__cuda_array_interface__ = {**array.__cuda_array_interface__, "stream": current_stream.handle}
+        self.__dlpack_device__ = array.__dlpack_device__
+
+
+class Described:
+    """What a consumer sees that takes an array by its CUDA Array Interface."""
+
+    def __init__(self, array):
+        self.array, self.__cuda_array_interface__ = array, array.__cuda_array_interface__
+
+
+KINDS = {"dlpack": Array, "interface": ArrayWithOnlyInterface, "dlpack and interface": ArrayWithInterface}

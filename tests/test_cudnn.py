@@ -232,3 +232,10 @@ def test_a_release_without_the_deprecated_calls_still_runs_an_rnn():
         print(gru.run(cuda.to_device(one[0]), cuda.empty(gru.out_shape)).numpy(), simulator.violations)
     """
     assert run_python(code).stdout == "[[[0.]]] []\n"
+
+
+def test_an_empty_batch_gives_an_empty_result(stream):
+    dnn, x = cudnn.Dnn(stream), cuda.empty((0, 3, 8, 8))
+    conv, pool = dnn.conv2d(x.shape, np.ones((4, 3, 3, 3), "float32")), dnn.pool2d("max", x.shape, 2)
+    assert conv.run(x, out := cuda.empty(conv.out_shape), out).numpy().shape == (0, 4, 6, 6)
+    assert pool.run(x, cuda.empty(pool.out_shape)).numpy().shape == (0, 3, 4, 4)

@@ -2,11 +2,12 @@
 
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from dlpack_producer import Exchanged, Producer
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import AXPY_PTX, filled
+from support import AXPY_PTX
 
 from accelrt import cuda
 
@@ -17,14 +18,29 @@ ANYTHING = st.one_of(
 )
 
 
-def use_everywhere(producer, blas):
-    """Each use either works or is refused by name. The simulator fails the test if a wild address gets through."""
+VALUES = np.array([[1, 2], [3, 5]], "float32")
+
+
+def use_everywhere(producer, blas, described):
+    """Each use is refused by name, or gives what NumPy makes of `described()`, which has keywords for an ndarray.
+
+    The simulator fails the test if a wild address gets through.
+    """
     out = cuda.empty((2, 2))
-    for use in (lambda: cuda.to_device(producer), lambda: blas.gemm(producer, producer, out).numpy()):
+    for use, compute in [
+        (lambda: cuda.to_device(producer), lambda x: x),
+        (lambda: blas.gemm(producer, producer, out), lambda x: (x.view("float32") @ x.view("float32")).reshape(2, 2)),
+    ]:
         try:
-            assert use().nbytes <= 16
+            found = use()
         except REFUSALS as error:
             assert str(error)
+            continue
+        if not found.size:
+            assert found.shape == tuple(described()["shape"])
+            continue
+        expected = compute(np.ndarray(buffer=VALUES, **described()))
+        assert found.shape == expected.shape and found.numpy().tobytes() == expected.tobytes()
 
 
 @pytest.mark.simulator
@@ -40,10 +56,15 @@ def use_everywhere(producer, blas):
     shift=st.sampled_from([0, 0, 0, 1, 4, 1 << 20]),
 )
 def test_cuda_array_interfaces(blas, changes, typestr, lost, shift):
-    x = filled((2, 2), 1)
+    x = cuda.to_device(VALUES)
     interface = {"version": 3, "shape": (2, 2), "typestr": typestr, "data": (x.ptr + shift, False)} | changes
     interface.pop(lost, None)
-    use_everywhere(SimpleNamespace(__cuda_array_interface__=interface), blas)
+
+    def described():
+        layout = {"shape": interface["shape"], "strides": interface.get("strides")}
+        return {"dtype": interface["typestr"], "offset": interface["data"][0] - x.ptr, **layout}
+
+    use_everywhere(SimpleNamespace(__cuda_array_interface__=interface), blas, described)
 
 
 @pytest.mark.simulator
@@ -63,8 +84,13 @@ def test_cuda_array_interfaces(blas, changes, typestr, lost, shift):
     strides=st.sampled_from([None, (2, 1), (1, 2), (0, 0), (-2, 1), (2**62, 1), (1, -(2**63))]),
 )
 def test_dlpack_tensors(blas, kind, fields, shape, strides):
-    x = filled((2, 2), 1)
-    use_everywhere(kind(x.ptr, shape, strides, **{"ndim": 2} | fields), blas)
+    x, size, ndim = cuda.to_device(VALUES), fields.get("bits", 32) // 8, fields.get("ndim", 2)
+
+    def described():
+        in_bytes = strides and [size * stride for stride in strides[:ndim]]
+        return {"dtype": f"V{size}", "shape": (shape or ())[:ndim], "strides": in_bytes or None}
+
+    use_everywhere(kind(x.ptr, shape, strides, **{"ndim": 2} | fields), blas, described)
 
 
 def test_things_that_are_not_capsules():

@@ -1,6 +1,9 @@
 """Work in flight holds its buffers for as long as it is in flight, and little longer; and that costs few calls."""
 
+import copy
+import ctypes
 import gc
+import weakref
 
 import foreign
 import numpy as np
@@ -104,6 +107,7 @@ def test_a_gemm_beside_another_librarys_stream_makes_few_calls(blas_stream, simu
     producer, repeats = foreign.Stream(), 1000
     blas = cublas.Blas({"ours": cuda.Stream(), "theirs": foreign.Stream(), "the producer's": producer}[blas_stream])
     a, b, out = (Interface(filled((2, 2), value), stream=producer.handle) for value in (1, 2, 0))
+    blas.gemm(a, b, out)
     simulator.reset()
     for _ in range(repeats):
         blas.gemm(a, b, out)
@@ -126,7 +130,45 @@ def test_fresh_arrays_of_another_library_create_no_events(simulator, blas):
 def test_one_stream_and_its_own_arrays_ask_the_driver_nothing(simulator, blas):
     a, out = filled((2, 2), 1), cuda.empty((2, 2))
     with cuda.get_context(0):
+        blas.gemm(a, a, out)
         simulator.reset()
         for _ in range(1000):
             blas.gemm(a, a, out)
         assert simulator.calls == {"cuCtxGetCurrent": 1000, "cublasSgemm_v2": 1000}
+
+
+def foreign_array():
+    return Interface(cuda.empty(1 << 20, "uint8"))
+
+
+@pytest.mark.parametrize("is_awaited", [True, False], ids=["awaited through its library", "never awaited"])
+@pytest.mark.parametrize("make", [foreign_array, bytearray, lambda: None], ids=["device", "host", "nothing"])
+def test_short_lived_streams_are_bounded_for_the_process(make, is_awaited, simulator, no_collector):
+    kept, alive, most = cuda.empty((400, 1 << 10), "uint8"), weakref.WeakSet(), 0
+    for page in kept:
+        stream, array = foreign.Stream(), make()
+        if array is None:
+            page.fill_async(1, stream)
+        else:
+            array = np.zeros(page.shape, "uint8") if make is bytearray else cuda.view(array)[: page.size]
+            cuda.copy_async(page, array, stream)
+        if is_awaited:
+            stream.synchronize()
+        alive.add(stream)
+        most = max(most, len(alive), simulator.live["device memory"])
+    assert most <= (40 if is_awaited else 140)
+
+
+@pytest.mark.parametrize("kind", ["kept by the caller", "per thread"])
+def test_many_idle_streams_do_not_each_keep_their_arrays(kind, simulator, no_collector):
+    streams, out = [foreign.Stream() for _ in range(200)], cuda.empty(1 << 20, "uint8")
+    sources, described = weakref.WeakSet(), Interface(out)
+
+    def copy_on(stream):
+        sources.add(source := copy.copy(described))
+        cuda.copy_async(np.empty(out.shape, "uint8"), source, stream)
+        foreign.call("cuStreamSynchronize", ctypes.c_void_p(getattr(stream, "handle", stream)))
+
+    for stream in streams:
+        foreign.on_another_thread(lambda: copy_on(2)) if kind == "per thread" else copy_on(stream)
+    assert len(sources) <= 20

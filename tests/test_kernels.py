@@ -184,3 +184,16 @@ def test_a_compile_leaves_the_locale_alone(tmp_path, status):
     """
     env = {"ACCELRT_LIB_NVRTC": fake_library("nvrtc", tmp_path / "lib.so", extra=like_12_4), "LC_ALL": "C.UTF-8"}
     assert run_python(code, devices=False, env=env).stdout == "UTF-8\n"
+
+
+@pytest.mark.vendor
+def test_a_compute_capability_may_have_a_suffix():
+    if not accelrt.is_available("nvrtc"):
+        pytest.skip("needs NVRTC")
+    assert b".target sm_90a" in nvrtc.compile("__global__ void k() {}", (9, 0, "a")).ptx
+
+
+@pytest.mark.parametrize("arch", [(9,), (9, 10), (9, 0, "a", "f"), (9, 0, 1), (9.0, 0), True, 9.0])
+def test_an_architecture_that_makes_no_sense_is_refused(arch):
+    with pytest.raises((TypeError, ValueError), match="arch must be"):
+        nvrtc.compile("", arch)

@@ -73,6 +73,7 @@ def test_a_run_is_one_call_and_layers_share_a_workspace(blas, simulator):
     x, out, weight = filled((4, 64), 1), cuda.empty((4, 64)), filled((64, 64), 1)
     layers = [blas.linear(x.shape, weight) for _ in range(3)]
     assert layers[0].workspace_bytes and simulator.live["device memory"] == 4
+    layers[1].run(x, out)
     simulator.reset()
     layers[1].run(x, out)
     assert {name: count for name, count in simulator.calls.items() if "Ctx" not in name} == {"cublasLtMatmul": 1}
@@ -110,7 +111,7 @@ def test_bad_layers_and_runs_never_reach_the_library(blas, simulator):
     weight, narrow, x, out = filled((3, 4), 1), np.zeros((16, 16), E4M3), filled((2, 4), 1), cuda.empty((2, 3))
     for error, message, arguments in [
         (ValueError, r"\(out_features, 5\)", ((2, 5), weight)),
-        (ValueError, "x_shape must have", ((0, 4), weight)),
+        (ValueError, "x_shape must have", ((4, 0), weight)),
         (OverflowError, "rows", ((2**20, 2**20, 4), weight)),
         (TypeError, "not float64", (4, np.ones((3, 4)))),
         (ValueError, "weight must have contiguous", (2, weight[:, ::2])),
@@ -222,3 +223,34 @@ def test_real_cublaslt_takes_the_descriptors(tmp_path):
         "2x4x8/4 2x8x5/8 2x4x5/4 68 0 2 0",
         "28x32x16/32 28x32x1/32 0x16x1/16 68 1 4 1",
     ]
+
+
+@pytest.mark.parametrize("how", ["direct", "graph", "plan"])
+@pytest.mark.parametrize("depth", [8, 64])
+def test_a_bias_at_any_address_is_read_at_each_run(blas, stream, how, depth):
+    x, biases, outs = filled((2, depth), 1, "float16"), filled(9, 0, "float16"), cuda.empty((2, 2, 8), "float16")
+    layer, plan = blas.linear(x.shape, np.ones((8, depth), "float16"), biases[1:]), Plan()
+    plan.linear(layer, x, outs[0])
+    with stream.capture() as graph:
+        layer.run(x, outs[0])
+    elsewhere = cuda.Stream()
+    for value in (1, 2):
+        biases.fill(value)
+        {"direct": lambda: layer.run(x, outs[0]), "graph": lambda: graph.launch(elsewhere), "plan": plan.run}[how]()
+        layer.run(x, outs[1])
+        assert (outs.numpy() == depth + value).all()
+
+
+@pytest.mark.parametrize("shift", [0, 1], ids=["aligned", "not aligned"])
+def test_a_residual_apart_from_out_is_left_as_it_is(blas, shift):
+    layer, residual = blas.linear(8, np.ones((8, 8), "float32"), activation="relu"), filled(8, -3)
+    out = layer.run(filled(8, 1), filled(9, 100)[shift : shift + 8], residual)
+    assert (out.numpy() == 5).all() and (residual.numpy() == -3).all()
+
+
+@pytest.mark.parametrize(("x_shape", "features"), [((0, 4), 3), ((2, 0, 4), 3), ((2, 4), 0)])
+def test_an_empty_layer_gives_an_empty_result(blas, x_shape, features):
+    layer, plan = blas.linear(x_shape, np.ones((features, 4), "float32"), np.ones(features, "float32")), Plan()
+    x, out = cuda.empty(x_shape), cuda.empty(layer.out_shape)
+    plan.linear(layer, x, out, out)
+    assert layer.run(x, out).numpy().shape == (*x_shape[:-1], features) and plan.run() == 1

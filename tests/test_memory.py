@@ -11,7 +11,7 @@ from foreign import lag, on_another_thread
 from support import Interface, Method, axpy_kernel, filled
 
 import accelrt
-from accelrt import cuda
+from accelrt import cuda, cufile
 
 
 def test_pool_memory_comes_and_goes_in_stream_order_with_no_wait(stream, simulator):
@@ -135,3 +135,50 @@ def test_what_can_be_pinned(path):
     with pytest.raises(accelrt.Closed), cuda.pin(host) as pin:
         pin.close()
         pin.__enter__()
+
+
+@pytest.mark.parametrize("part", [np.s_[:5000], np.s_[5000:], np.s_[3000:7001]], ids=["start", "end", "middle"])
+@pytest.mark.parametrize("how", ["copy", "copy_async", "copy_many_async", "rows"])
+def test_an_array_that_is_partly_pinned_is_copied_whole(stream, random, part, how):
+    host = random.random(10_000, "float32")
+    expected, x, spare = host.copy(), cuda.empty((100, 200))[:, :100], cuda.empty(4)
+    x = x if how == "rows" else cuda.empty(x.shape)
+
+    def copy(target, source):
+        if how == "copy_many_async":
+            cuda.copy_many_async([(spare, np.zeros(4, "float32")), (target, source)], stream)
+        else:
+            cuda.copy_async(target, source, stream) if how == "copy_async" else cuda.copy(target, source)
+        stream.synchronize()
+
+    with cuda.pin(host[part]):
+        copy(x, host)
+        host[:] = 0
+        copy(host, x)
+    assert (host == expected).all()
+
+
+def test_a_kernel_refuses_an_array_that_is_partly_pinned(stream):
+    host = np.ones(10_000, "float32")
+    with cuda.pin(host[:5000]), pytest.raises(ValueError, match="argument 2 .*only partly pinned"):
+        axpy_kernel().launch(stream, 10, 1000, 1, host, cuda.empty(host.shape), host.size)
+
+
+def test_a_device_that_has_its_own_address_for_pinned_memory(stream, simulator):
+    simulator.pose_as_device(can_use_host_pointer=False)
+    host, x = np.ones((2, 4), "float32"), filled((2, 4), 0)
+    with cuda.pin(host):
+        cuda.copy_many_async([(x[0], host[1]), (x[1], host[0])], stream)
+        axpy_kernel().launch(stream, 1, 4, 2, x[0], host[1], 4)
+        stream.synchronize()
+    assert host[:, 0].tolist() == [1, 3]
+
+
+def test_files_reach_the_pools_memory_by_each_route(stream, backend, path, data, tmp_path):
+    x = cuda.empty(data.size, "uint8", stream=stream)
+    with cufile.File(path, "r", backend) as file, cufile.File(tmp_path / "copy", "w", backend) as copy:
+        assert file.read(x) == copy.write(x) == data.size
+        x.fill_async(0, stream)
+        with cufile.register(x):
+            assert file.submit_read(x).result() == data.size
+    assert (x.numpy() == data).all() and (tmp_path / "copy").read_bytes() == data.tobytes()

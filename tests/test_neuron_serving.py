@@ -189,3 +189,52 @@ def test_a_profile_covers_the_executions_within_it(model, simulator, tmp_path, m
     profile = model.profile(first)
     model.close()
     assert profile.closed and "0 executions" in first.read_text()
+
+
+@pytest.fixture
+def slow(model, simulator):
+    """Each execution starts late, so that whatever does not wait for it comes first."""
+    simulator.delay("nrt_execute", 0.03)
+    return model
+
+
+@pytest.mark.threads
+@pytest.mark.parametrize("shared", ["a tensor", "a slice"])
+def test_calls_that_share_a_tensor_run_in_the_order_of_submission(slow, shared):
+    whole = resident(slow, np.zeros((2, *X.shape), "float32"))
+    totals = [whole[1] for _ in range(4)] if shared == "a slice" else [whole[1]] * 4
+    calls = [slow.bind({"x": resident(slow), STATE: total}) for total in totals]
+    assert not concurrent.futures.wait([call.submit() for call in calls], 20).not_done
+    assert [call.outputs["before"].numpy()[0, 1] for call in calls] == [0, 1, 2, 3]
+
+
+@pytest.mark.threads
+def test_a_later_call_overwrites_an_input_only_after_it_was_read(model, simulator):
+    reader = ready_call(model)
+    writer = model.bind({"x": resident(model), STATE: reader.inputs["x"]})
+    with simulator.hold("nrt_execute"):
+        futures = [reader.submit(), writer.submit(), ready_call(model).submit()]
+        assert simulator.held(2) == 2 and not concurrent.futures.wait(futures, 0.05).done and simulator.held() == 2
+    concurrent.futures.wait(futures)
+    assert (reader.outputs["total"].numpy() == X).all()
+
+
+@pytest.mark.threads
+@pytest.mark.parametrize("use", ["numpy", "execute", "run", "copy_from", "plan", "file", "write", "fill"])
+def test_whatever_uses_a_tensor_waits_for_the_calls_that_were_submitted(slow, use, tmp_path):
+    first, copy, plan = ready_call(slow), resident(slow), accelrt.Plan()
+    total = first.outputs["total"]
+    second, file = slow.bind({"x": total, STATE: resident(slow, 0 * X)}), cufile.File(tmp_path / "x", "w")
+    plan.execute(second)
+    uses = {
+        "numpy": total.numpy,
+        "execute": lambda: second.execute() or second.outputs["total"].numpy(),
+        "run": lambda: slow.run({"x": total, STATE: 0 * X})["total"],
+        "copy_from": lambda: copy.copy_from(total) or copy.numpy(),
+        "plan": lambda: plan.run() and second.outputs["total"].numpy(),
+        "file": lambda: file.write(total) and np.fromfile(tmp_path / "x", "float32").reshape(X.shape),
+        "write": lambda: first.inputs["x"].write(5 * X) or future.result() or total.numpy(),
+        "fill": lambda: first.inputs["x"].fill(0) or future.result() or total.numpy(),
+    }
+    future = first.submit()
+    assert (uses[use]() == X).all()

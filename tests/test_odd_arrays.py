@@ -214,3 +214,34 @@ def test_whatever_keeps_a_tensors_address_notices_its_move(move, torch, stream):
         with pytest.raises(ValueError, match="resized or moved"):
             use()
     assert "on device 0" in repr(view)
+
+
+class Frozen(bytes):
+    """As JAX's arrays on the host: its buffer is read-only, and its old kind of DLPack capsule cannot say so."""
+
+    def __dlpack_device__(self):
+        return 1, 0
+
+    def __dlpack__(self, **options):
+        address = np.frombuffer(self, "uint8").ctypes.data
+        return np.ctypeslib.as_array((ctypes.c_uint8 * len(self)).from_address(address)).__dlpack__()
+
+
+class FrozenWithNoBuffer:
+    """As JAX's bfloat16 arrays, for which only the library's name tells."""
+
+    __module__ = "jaxlib._jax"
+
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = lambda **_: array.__dlpack__(), array.__dlpack_device__
+
+
+@pytest.mark.parametrize("kind", ["buffer", "host", "device"])
+def test_an_immutable_array_is_read_and_never_written(path, kind):
+    zeros = np.zeros(4, "uint8")
+    array = (
+        Frozen(zeros) if kind == "buffer" else FrozenWithNoBuffer(zeros if kind == "host" else cuda.to_device(zeros))
+    )
+    with pytest.raises(ValueError, match="read-only"):
+        cufile.File(path).read(array)
+    assert not cuda.to_device(array).numpy().any()

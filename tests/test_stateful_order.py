@@ -140,6 +140,14 @@ class Pool(RuleBasedStateMachine):
         self.file.submit_read(x).result() if background else self.file.read_many([(x, 0)])
         self.busy[page] = set()
 
+    @rule(slot=slots, page=pages, value=values, times=st.sampled_from([1, 20]))
+    def copy_on_short_lived_streams(self, slot, page, value, times):
+        self.claim(slot, page).synchronize()
+        for _ in range(times):
+            cuda.copy_async(self.page(page), Interface(filled(SHAPE, value)), stream := foreign.Stream())
+            stream.synchronize()  # which accelrt does not see
+        self.model[page], self.busy[page] = value, set()
+
     @rule(slot=slots, how=st.sampled_from(["synchronize", "query", "record"]))
     def look(self, slot, how):
         getattr(self.streams[slot], how)()
@@ -170,7 +178,87 @@ class Pool(RuleBasedStateMachine):
         vars(self).update(pools=None, streams=None, graphs=None, exports=None, file=None)
 
 
+class ViewedPool(Pool):
+    """The pools are views of another library's arrays. That library writes too, and accelrt is never told."""
+
+    def __init__(self, library):
+        super().__init__()
+        self.library = library
+        self.pools = [cuda.view(library.array_over(pool)) for pool in self.pools]
+
+    def page(self, page, spelling="slice"):
+        return cuda.view(super().page(page)) if spelling == "view" else super().page(page)
+
+    def claim(self, slot, *used):
+        if any(isinstance(graph, foreign.Graph) for graph, _, _ in self.graphs):  # whose launch follows nothing
+            self.library.synchronize()
+        return super().claim(slot, *used)
+
+    @rule(page=pages, value=values)
+    def write_as_the_library(self, page, value):
+        if page in self.consumed:
+            self.read(page, "numpy", "slice")
+        foreign.fill(self.library.handle, self.page(page).ptr, 4, value)
+        self.model[page], self.busy[page] = value, set()
+
+    @rule()
+    def move_the_library_to_a_new_stream(self):
+        self.library.move()
+
+    def teardown(self):
+        super().teardown()
+        self.library = None
+
+
+class LikeCupy:
+    def __init__(self):
+        self.stream, self.arrays = foreign.Stream(), []
+        self.handle = self.stream.handle
+
+    def array_over(self, pool):
+        self.arrays.append(foreign.ArrayWithOnlyInterface(pool, self.stream))
+        return self.arrays[-1]
+
+    def synchronize(self):
+        self.stream.synchronize()
+
+    def move(self):
+        stream = foreign.Stream()
+        foreign.chain(self.handle, stream.handle)
+        self.stream, self.handle = stream, stream.handle
+        for array in self.arrays:
+            array.current_stream = stream
+
+
+class Torch:
+    def __init__(self, torch):
+        self.torch = torch
+        self.move()
+
+    def array_over(self, pool):
+        return self.torch.zeros(pool.shape).cuda()
+
+    def synchronize(self):
+        self.torch.cuda.current_stream().synchronize()
+
+    def move(self):
+        (stream := self.torch.cuda.Stream()).wait_stream(self.torch.cuda.current_stream())
+        self.torch.cuda.set_stream(stream)
+        self.handle = stream.cuda_stream
+
+
+def explore(machine, examples):
+    examples = 20 if support.on_hardware else examples
+    run_state_machine_as_test(machine, settings=settings(max_examples=examples, stateful_step_count=40))
+
+
 def test_every_blocking_result_matches_the_model():
-    run_state_machine_as_test(
-        Pool, settings=settings(max_examples=20 if support.on_hardware else 150, stateful_step_count=40)
-    )
+    explore(Pool, 150)
+
+
+def test_views_of_another_librarys_arrays_match_the_model():
+    explore(lambda: ViewedPool(LikeCupy()), 80)
+
+
+def test_views_of_torchs_tensors_match_the_model(torch):
+    explore(lambda: ViewedPool(Torch(torch)), 80)

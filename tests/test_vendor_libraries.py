@@ -166,3 +166,15 @@ def test_cuda_bindings_runs_on_the_simulator():
         print(back, call(driver.cuCtxGetCurrent) == context, simulator.violations)
     """
     assert run_python(code).stdout == "[9 1 2 3] True []\n"
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize("name", ["cublas", "cublaslt", "cudnn", "nvrtc"])
+def test_loading_a_real_library_initialises_nothing(name):
+    wheel_library(name)
+    code = f"""
+        simulator = testing.start(["cuda"])
+        assert accelrt.is_available({name!r}) and accelrt.versions()
+        print(simulator.calls.get("cuInit", 0))
+    """
+    assert run_python(code, devices=False).stdout == "0\n"

@@ -32,12 +32,10 @@ def _open(path: str) -> int:
 
 
 def _open_cudnn_parts(folder: str) -> None:
-    handles = {}
+    """The first Dnn calls their version checks, since those initialise the driver."""
     for part in _CUDNN_PARTS:
         soname = f"libcudnn_{part}.so.9"
         beside = os.path.join(folder, soname)
-        handles[part] = _open(beside if os.path.exists(beside) else soname)
-    for part, check in _CUDNN_CHECKS.items():
-        address = dl.find_symbol(handles[part], check)
-        if not address or dl.call_status(address):
-            raise OSError(f"{dl.library_path(handles[part])} fails {check}: it is from another release of cuDNN")
+        handle = _open(beside if os.path.exists(beside) else soname)
+        if part in _CUDNN_CHECKS and not dl.find_symbol(handle, _CUDNN_CHECKS[part]):
+            raise OSError(f"{dl.library_path(handle)} lacks {_CUDNN_CHECKS[part]}: it is from another release of cuDNN")

@@ -50,14 +50,6 @@ def find_symbol(uintptr_t handle, str name):
     return <uintptr_t>address
 
 
-def call_status(uintptr_t address):
-    """Call a function that takes nothing and returns a status."""
-    cdef int status
-    with nogil:
-        status = (<int (*)() noexcept nogil>address)()
-    return status
-
-
 def library_path(uintptr_t handle):
     cdef link_map* entry
     if dlinfo(<void*>handle, RTLD_DI_LINKMAP, &entry) != 0:

@@ -10,6 +10,9 @@ from accelrt.errors import Busy, Error, LibraryForbidden, LibraryUnavailable
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import TypeVar
+
+    _T = TypeVar("_T")
 
 NAMES = tuple(LIBRARIES)
 _ALIASES = {alias: name for name, entry in LIBRARIES.items() for alias in (entry.package, entry.toolkit_name) if alias}
@@ -28,7 +31,7 @@ class Library:
         """The version that the library reports. Asking initialises no device."""
         from accelrt._core.versions import library_version
 
-        return library_version(self.name)
+        return _beside_captures(self.name, lambda: library_version(self.name))
 
     @property
     def simulated(self) -> bool:
@@ -58,6 +61,17 @@ open_captures: dict[int, int] = {}  # the thread that began each capture, by the
 def refuse_during_capture(what: str) -> None:
     if get_ident() in list(open_captures.values()):
         raise Busy(f"{what} cannot be opened while a graph is being captured: prepare it first, before the capture")
+
+
+def _beside_captures(name: str, step: "Callable[[], _T]") -> "_T":
+    """There can be a capture only if the driver is in the process, whoever opened it."""
+    if not LIBRARIES[name].toolkit_name:
+        return step()
+    from accelrt._core.capture_mode import in_relaxed_mode
+    from accelrt._core.search import in_process
+
+    has_driver = "cuda" in loaded or (in_process("cuda") and is_available("cuda"))
+    return in_relaxed_mode(step) if has_driver else step()
 
 
 def set_driver_only(enabled: bool) -> None:
@@ -100,7 +114,7 @@ def _load(name: str, retry: bool = False) -> Library:
 
             search = Search(name)
             try:
-                adopt(name, search.run(), search.attempts)
+                _beside_captures(name, lambda: adopt(name, search.run(), search.attempts))
             except LibraryUnavailable as failure:
                 _failures[name] = failure.with_traceback(None)
         if name in loaded:

@@ -1,13 +1,33 @@
 cimport cython
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint64_t
 
 from accelrt._core.resource cimport Handle, Resource
+from accelrt._core.threads cimport atomic_load
 from accelrt.raw cimport nrt_tensor_t
 
 cdef struct TensorState:
     Resource resource
     nrt_tensor_t* handle  # NULL if it is empty, since the runtime refuses 0 bytes
     int64_t nbytes
+    int64_t place         # of its first byte, among numbers that no other allocation has
+
+cdef struct Touch:
+    int64_t start
+    int64_t end
+
+# The bytes that some work uses. Those that it writes come first.
+cdef struct Footprint:
+    Touch* touches
+    int count
+    int written
+
+# A submitted call that has not finished.
+cdef struct Booking:
+    const Footprint* footprint  # NULL once it has ended
+    uint64_t ticket
+    uint64_t generation
+    Booking* earlier
+    Booking* later
 
 
 cdef class NeuronMemory(Handle):
@@ -20,3 +40,22 @@ cdef class TensorUse:
 
 
 cdef TensorUse use_tensor(NeuronMemory memory)
+
+cdef uint64_t bookings  # how many there are
+
+cdef int64_t new_place(int64_t nbytes) noexcept nogil
+cdef void book(Booking* booking, const Footprint* footprint) noexcept nogil
+cdef void end_booking(Booking* booking) noexcept nogil
+cdef void await_bookings(const Footprint* footprint, const Booking* own) noexcept nogil
+
+
+cdef inline void await_calls(const Footprint* footprint) noexcept nogil:
+    """Wait for the submitted calls that write what this uses, or use what this writes."""
+    if atomic_load(&bookings):
+        await_bookings(footprint, NULL)
+
+
+cdef inline void await_calls_on(const TensorState* tensor, int64_t offset, int64_t size, bint writes) noexcept nogil:
+    cdef Touch touch = Touch(tensor.place + offset, tensor.place + offset + size)
+    cdef Footprint footprint = Footprint(&touch, 1, writes)
+    await_calls(&footprint)

@@ -1,10 +1,29 @@
-"""What file I/O needs of a Neuron tensor, apart from accelrt.neuron so that neither imports the other."""
+"""A Neuron tensor's bytes, and the order of the work on them. Both accelrt.neuron and file I/O need that."""
 
 cimport cython
 
 from accelrt._core.resource cimport enter, leave
 from accelrt._core.status cimport check
-from accelrt._core.threads cimport Py_IsFinalizing
+from accelrt._core.threads cimport (
+    Py_IsFinalizing,
+    atomic_add,
+    atomic_store,
+    atomic_sub,
+    pthread_atfork,
+    pthread_cond_broadcast,
+    pthread_cond_init,
+    pthread_cond_t,
+    pthread_cond_wait,
+    pthread_mutex_init,
+    pthread_mutex_lock,
+    pthread_mutex_t,
+    pthread_mutex_unlock,
+)
+
+cdef pthread_mutex_t mutex  # its holder never needs the GIL
+cdef pthread_cond_t ended
+cdef Booking* latest
+cdef uint64_t tickets = 0, generation = 0, places = 0
 
 
 cdef class NeuronMemory(Handle):
@@ -27,3 +46,72 @@ cdef TensorUse use_tensor(NeuronMemory memory):
     check(enter(&memory.state.resource))
     use.memory = memory
     return use
+
+
+cdef int64_t new_place(int64_t nbytes) noexcept nogil:
+    return atomic_add(&places, nbytes)
+
+
+cdef void start_afresh() noexcept nogil:
+    global latest, generation
+    pthread_mutex_init(&mutex, NULL)
+    pthread_cond_init(&ended, NULL)
+    latest, generation = NULL, generation + 1
+    atomic_store(&bookings, 0)
+
+
+start_afresh()
+pthread_atfork(NULL, NULL, start_afresh)
+
+
+cdef void book(Booking* booking, const Footprint* footprint) noexcept nogil:
+    global latest, tickets
+    pthread_mutex_lock(&mutex)
+    tickets += 1
+    booking[0] = Booking(footprint, tickets, generation, latest, NULL)
+    if latest != NULL:
+        latest.later = booking
+    latest = booking
+    atomic_add(&bookings, 1)
+    pthread_mutex_unlock(&mutex)
+
+
+cdef void end_booking(Booking* booking) noexcept nogil:
+    """Calling it again, or for one that was never made, does nothing."""
+    pthread_mutex_lock(&mutex)
+    if booking.footprint != NULL and booking.generation == generation:
+        (&latest if booking.later == NULL else &booking.later.earlier)[0] = booking.earlier
+        if booking.earlier != NULL:
+            booking.earlier.later = booking.later
+        atomic_sub(&bookings, 1)
+        pthread_cond_broadcast(&ended)
+    booking.footprint = NULL
+    pthread_mutex_unlock(&mutex)
+
+
+cdef bint writes_into(const Footprint* writer, const Footprint* other) noexcept nogil:
+    cdef const Touch* written
+    cdef int index, theirs
+    for index in range(writer.written):
+        written = &writer.touches[index]
+        for theirs in range(other.count):
+            if max(written.start, other.touches[theirs].start) < min(written.end, other.touches[theirs].end):
+                return True
+    return False
+
+
+cdef void await_bookings(const Footprint* footprint, const Booking* own) noexcept nogil:
+    """For those before `own`, or else those so far. They start in that order, so none of them waits for this thread."""
+    pthread_mutex_lock(&mutex)
+    cdef uint64_t last_ticket = tickets
+    cdef const Booking* other = latest if own == NULL else own.earlier
+    while other != NULL:
+        if other.ticket > last_ticket or not (
+            writes_into(other.footprint, footprint) or writes_into(footprint, other.footprint)
+        ):
+            other = other.earlier
+            continue
+        last_ticket = other.ticket
+        pthread_cond_wait(&ended, &mutex)
+        other = latest if own == NULL else own.earlier
+    pthread_mutex_unlock(&mutex)

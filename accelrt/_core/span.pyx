@@ -285,6 +285,16 @@ cdef dict interface_beside_dlpack(object source):
         return {}
 
 
+cdef bint is_immutable(object source, const Span* span) except -1:
+    """These libraries hand out old capsules, and have no buffer or interface for some dtypes."""
+    if type(source).__module__.partition(".")[0] in ("jax", "jaxlib", "pyarrow", "tensorflow"):
+        return True
+    try:
+        return span.device == HOST and PyObject_CheckBuffer(source) and memoryview(source).readonly
+    except (BufferError, RuntimeError, TypeError, ValueError):
+        return False
+
+
 cdef object from_dlpack_method(object source, Span* span, str name, object consumer):
     # A producer orders its work before the stream that it is given, which would ruin a capture on either. So where
     # its own stream is known it is given -1, and accelrt does the ordering.
@@ -305,6 +315,7 @@ cdef object from_dlpack_method(object source, Span* span, str name, object consu
     if span.device != HOST and awaited is not None:
         span.stream = <void*><uintptr_t>awaited
     span.readonly |= bool(interface.get("data", (0, False))[1])  # which DLPack could not say before 1.0
+    span.readonly = span.readonly or is_immutable(source, span)
     # Left unclaimed, the capsule frees the tensor when it goes.
     return capsule
 

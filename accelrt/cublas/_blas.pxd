@@ -1,4 +1,5 @@
 cimport cython
+from libc.stdint cimport uint64_t
 
 from accelrt._core.resource cimport Handle
 from accelrt._core.status cimport Status
@@ -10,6 +11,7 @@ from accelrt.raw cimport cublasHandle_t, cublasLtHandle_t
 
 cdef enum:
     GRAPH_WORKSPACE_BYTES = 32 << 20  # the most that the cuBLAS manual recommends for any GPU
+    KNOWN_SLOTS = 1024
 
 cdef struct BlasState:
     Section section
@@ -19,6 +21,7 @@ cdef struct BlasState:
     void* workspace
     cublasLtHandle_t lt_handle  # made with the first linear layer, or NULL
     Release destroy_lt_handle
+    uint64_t known[<int>KNOWN_SLOTS]  # the fingerprints of products that have run, as far as there is room
 
 
 @cython.final

@@ -2,6 +2,7 @@
 
 cimport cython
 from libc.stdint cimport uintptr_t
+from libc.string cimport memmove
 
 from accelrt._core cimport vendor
 from accelrt._core.lock cimport lock_acquire, lock_init, lock_is_mine, lock_release
@@ -9,8 +10,8 @@ from accelrt._core.precision cimport MATH_FP32, MATH_TF32, as_math
 from accelrt._core.resource cimport CUDA_RUNTIME, Resource, pass_gate
 from accelrt._core.span cimport STRIDED, WRITABLE, Span
 from accelrt._core.status cimport LOCK_NOT_HELD, UNKNOWN_MATH, check, first_failure, refused
-from accelrt.cublas._gemm cimport enqueue_gemm, prepare_gemm
-from accelrt.cuda._context cimport ContextState
+from accelrt.cublas._gemm cimport Matrix, enqueue_gemm, prepare_gemm
+from accelrt.cuda._context cimport ContextState, relax, unbind
 from accelrt.cuda._lookup cimport as_ledger
 from accelrt.cuda._operand cimport require_device, take_operand
 from accelrt.cuda._spares cimport return_handle, take_handle
@@ -24,6 +25,7 @@ import accelrt._core.precision  # inspect.signature finds a default only by its 
 
 cdef enum:
     MODE_UNKNOWN = -1
+    PROBES = 4
 
 
 cdef Status switch_workspace(BlasState* blas, void* workspace) noexcept nogil:
@@ -68,13 +70,47 @@ cdef Status blas_unlock(BlasState* blas) noexcept nogil:
     return pass_gate(blas.section.resource.gate) or section_leave(&blas.section, 0)
 
 
+cdef inline uint64_t stir(const Matrix* matrix, uint64_t odd) noexcept nogil:
+    cdef uint64_t bits = <uintptr_t>matrix.ptr | 256  # cuBLAS looks for no higher alignment
+    cdef uint64_t extents = (<uint64_t>matrix.rows << 32 | matrix.columns) * odd
+    cdef uint64_t strides = (<uint64_t>matrix.batch_stride << 32 ^ matrix.leading) * <uint64_t>0xC2B2AE3D27D4EB4F
+    return (extents ^ extents >> 29 ^ strides ^ ((bits & -bits) << 1 | matrix.transposed)) * odd
+
+
+cdef inline uint64_t fingerprint(const Gemm* gemm, bint captured) noexcept nogil:
+    """Of all by which cuBLAS may choose a kernel. It is never 0."""
+    cdef uint64_t options = gemm.out.batch << 16 | gemm.dtype << 8 | gemm.math << 3
+    options |= captured << 2 | (gemm.alpha == 0) << 1 | (gemm.beta == 0)
+    return (
+        stir(&gemm.a, 0x9E3779B97F4A7C15) + stir(&gemm.b, 0xBF58476D1CE4E5B9) + stir(&gemm.out, 0x94D049BB133111EB)
+        + options * <uint64_t>0xD6E8FEB86659FD93
+    ) | 1
+
+
+cdef Status first_product(
+    BlasState* blas, const Gemm* gemm, Status capture, uint64_t* slots, uint64_t mark
+) noexcept nogil:
+    """It may load a kernel, which would ruin a capture on another thread."""
+    cdef Status relaxed = relax()
+    cdef Status status = unbind(relaxed, configure(blas, gemm.math, capture) or enqueue_gemm(blas.handle, gemm))
+    if status == 0:
+        memmove(slots + 1, slots, (PROBES - 1) * sizeof(uint64_t))
+        slots[0] = mark
+    return status
+
+
 cdef inline Status gemm_step(const Work* work, void* details) noexcept nogil:
     cdef BlasState* blas = <BlasState*>work.resource
     cdef const Gemm* gemm = <Gemm*>details
     cdef Status status = lock_acquire(&blas.section.lock)
     if status < 0:
         return status
-    status = configure(blas, gemm.math, work.capture) or enqueue_gemm(blas.handle, gemm)
+    cdef uint64_t mark = fingerprint(gemm, work.capture != 0)
+    cdef uint64_t* slots = &blas.known[(mark >> 40) * PROBES % KNOWN_SLOTS]
+    if slots[0] == mark or slots[1] == mark or slots[2] == mark or slots[3] == mark:
+        status = configure(blas, gemm.math, work.capture) or enqueue_gemm(blas.handle, gemm)
+    else:
+        status = first_product(blas, gemm, work.capture, slots, mark)
     lock_release(&blas.section.lock)
     return status
 

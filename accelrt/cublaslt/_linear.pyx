@@ -9,59 +9,98 @@ from accelrt._core.lock cimport lock_acquire, lock_release
 from accelrt._core.resource cimport is_open
 from accelrt._core.span cimport READABLE, WRITABLE, Span, shape_of
 from accelrt._core.status cimport CLOSED, MISALIGNED, NULL_POINTER, check, refused
+from accelrt._core.threads cimport atomic_load, atomic_store
 from accelrt.cublas._blas cimport GRAPH_WORKSPACE_BYTES
+from accelrt.cuda._context cimport relax, unbind
 from accelrt.cuda._operand cimport overlap, require_device, take_operand
 from accelrt.cuda._work cimport Argument, Section, Work, add_holdings, enqueue, need_scratch, run_alone
+from accelrt.raw cimport CUdeviceptr, CUstream
 
 cdef float[2] SCALES = [0, 1]
 
 
-cdef inline const cublasLtMatmulHeuristicResult_t* algorithm_for(
-    const LinearState* layer, const LinearRun* run
-) noexcept nogil:
+cdef inline const Algorithm* algorithm_for(const LinearState* layer, const LinearRun* run) noexcept nogil:
     """NULL if there is none."""
     cdef uintptr_t outer = <uintptr_t>run.out | <uintptr_t>run.residual
+    cdef bint apart = run.residual != NULL and run.residual != run.out
     if (<uintptr_t>run.x | outer) % FAST_ALIGNMENT == 0:
-        return &layer.algorithms[0]
-    if <uintptr_t>run.x % layer.x.itemsize or outer % layer.out.itemsize or layer.algorithms[1].state:
+        return &layer.algorithms[0][apart]
+    if <uintptr_t>run.x % layer.x.itemsize or outer % layer.out.itemsize or layer.algorithms[1][0].found.state:
         return NULL
-    return &layer.algorithms[1]
+    return &layer.algorithms[1][apart]
 
 
 cdef inline Status multiply(
-    const LinearState* layer, const LinearRun* run, const cublasLtMatmulHeuristicResult_t* chosen, char* workspace
+    const LinearState* layer, const LinearRun* run, const Algorithm* chosen, char* workspace
 ) noexcept nogil:
+    cdef CUstream stream = layer.blas.section.stream.handle
+    cdef const char* added = run.residual if run.residual != NULL else run.out
+    cdef Status status = 0
+    if chosen.only_in_place and added != run.out:
+        status, added = vendor.cuMemcpyAsync(<CUdeviceptr>run.out, <CUdeviceptr>added, layer.out_bytes, stream), run.out
     # A row-major matrix is its own transpose in column-major terms, so cuBLASLt is asked for out' = weight x'.
-    return vendor.cublasLtMatmul(
+    return status or vendor.cublasLtMatmul(
         layer.blas.lt_handle, layer.product, &SCALES[1], layer.weight, layer.weight_layout, run.x, layer.x.layout,
-        &SCALES[run.residual != NULL], run.residual if run.residual != NULL else run.out, layer.out.layout,
-        run.out, layer.out.layout, &chosen.algo, workspace, chosen.workspaceSize, layer.blas.section.stream.handle,
+        &SCALES[run.residual != NULL], added, layer.out.layout, run.out, layer.out.layout, &chosen.found.algo,
+        workspace, chosen.found.workspaceSize, stream,
     )
 
 
-cdef inline Status linear_step(const Work* work, void* run) noexcept nogil:
-    cdef LinearState* layer = <LinearState*>work.resource
+cdef Status stage(const LinearState* layer, char* workspace) noexcept nogil:
+    cdef CUstream stream = layer.blas.section.stream.handle
+    cdef const Staged* staged
+    cdef char* place
+    cdef Status status = 0
+    cdef int index
+    for index in range(layer.staged_count):
+        staged = &layer.staged[index]
+        place = workspace + staged.offset
+        status = status or vendor.cuMemcpyAsync(<CUdeviceptr>place, <CUdeviceptr>staged.source, staged.nbytes, stream)
+        status = status or vendor.cublasLtMatmulDescSetAttribute(layer.product, staged.attribute, &place, sizeof(place))
+    return status
+
+
+cdef inline Status run_chosen(
+    const LinearState* layer, const LinearRun* run, const Algorithm* chosen, Status capture
+) noexcept nogil:
     cdef Section* section = &layer.blas.section
-    cdef const cublasLtMatmulHeuristicResult_t* chosen = algorithm_for(layer, <LinearRun*>run)
     cdef char* workspace = layer.workspace
-    if chosen == NULL or not is_open(&section.resource):
-        return refused(MISALIGNED if chosen == NULL else CLOSED)
-    if chosen.workspaceSize == 0:
-        return multiply(layer, <LinearRun*>run, chosen, NULL)
+    if chosen.found.workspaceSize == 0 and layer.staged_count == 0:
+        return multiply(layer, run, chosen, NULL)
     # One product may be several kernels, and another thread's must not come between those that share a workspace.
     cdef Status status = lock_acquire(&section.lock)
     if status < 0:
         return status
-    if work.capture:  # the graph may be launched beside a direct run
-        status = need_scratch(section, work.capture, GRAPH_WORKSPACE_BYTES)
+    if capture:  # the graph may be launched beside a direct run
+        status = need_scratch(section, capture, max(<size_t>GRAPH_WORKSPACE_BYTES, layer.workspace_bytes))
         workspace = section.scratch.ptr
-    status = status or multiply(layer, <LinearRun*>run, chosen, workspace)
+    if layer.staged_count:
+        status = status or stage(layer, workspace)
+    status = status or multiply(layer, run, chosen, workspace + layer.staged_bytes)
     lock_release(&section.lock)
     return status
 
 
+cdef inline Status linear_step(const Work* work, void* details) noexcept nogil:
+    cdef LinearState* layer = <LinearState*>work.resource
+    cdef const LinearRun* run = <LinearRun*>details
+    if not is_open(&layer.blas.section.resource) or layer.out_bytes == 0:
+        return 0 if is_open(&layer.blas.section.resource) else refused(CLOSED)
+    cdef const Algorithm* chosen = algorithm_for(layer, run)
+    if chosen == NULL:
+        return refused(MISALIGNED)
+    cdef uint64_t way = 1 << (4 * (chosen - &layer.algorithms[0][0]) + 2 * (run.residual != NULL) + (work.capture != 0))
+    cdef uint64_t ways_run = atomic_load(&layer.ways_run)
+    # A first run may load a kernel, which would ruin a capture on another thread.
+    cdef Status relaxed = 0 if ways_run & way else relax()
+    cdef Status status = unbind(relaxed, run_chosen(layer, run, chosen, work.capture))
+    if status == 0 and not ways_run & way:
+        atomic_store(&layer.ways_run, ways_run | way)
+    return status
+
+
 cdef Status linear_run(LinearState* layer, const LinearRun* run) noexcept nogil:
-    if run.x == NULL or run.out == NULL:
+    if (run.x == NULL or run.out == NULL) and layer.out_bytes:
         return refused(NULL_POINTER)
     return run_alone(&layer.resource, layer.blas.section.stream, linear_step, <void*>run)
 
@@ -105,7 +144,7 @@ cdef int take_linear(Operands* operands, void* details, void** arguments) except
         run.residual = residual.ptr
         if residual.ptr != out.ptr and overlap(out.ptr, out.nbytes, residual.ptr, residual.nbytes):
             raise ValueError("residual overlaps a part of out: it may be out itself, or apart from it")
-    if algorithm_for(layer, run) == NULL:
+    if layer.out_bytes and algorithm_for(layer, run) == NULL:
         check(refused(MISALIGNED))
     return add_holdings(operands, (<Linear>arguments[0]).owned())
 
@@ -113,7 +152,7 @@ cdef int take_linear(Operands* operands, void* details, void** arguments) except
 @cython.final
 cdef class Linear(Handle):
     """Linear()\n--\n
-    A linear layer that its `blas` prepared for one shape. A run is one call, and allocates nothing.
+    A linear layer that its `blas` prepared for one shape. A run allocates nothing, and as a rule is one call.
     """
 
     def __init__(self):

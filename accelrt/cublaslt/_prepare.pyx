@@ -4,7 +4,7 @@ from libc.limits cimport INT_MAX
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t, uintptr_t
 
 from accelrt._core cimport vendor
-from accelrt._core.arguments cimport as_shape
+from accelrt._core.arguments cimport as_shape, byte_size
 from accelrt._core.dtypes cimport (
     BFLOAT16,
     FLOAT16,
@@ -22,7 +22,7 @@ from accelrt._core.span cimport READABLE, STRIDED, Span, shape_of
 from accelrt._core.status cimport Status, check, first_failure, is_vendor_code
 from accelrt.cublas._blas cimport GRAPH_WORKSPACE_BYTES, Blas, BlasState
 from accelrt.cublas._gemm cimport Matrix, read_weight
-from accelrt.cublaslt._linear cimport FAST_ALIGNMENT, MAX_RANK, Linear, LinearState, Side
+from accelrt.cublaslt._linear cimport FAST_ALIGNMENT, MAX_RANK, Algorithm, Linear, LinearState, Side, Staged
 from accelrt.cuda._copy cimport on_device
 from accelrt.cuda._memory cimport Memory, allocate
 from accelrt.cuda._spares cimport take_handle
@@ -32,7 +32,9 @@ from accelrt.raw cimport (
     CUBLAS_COMPUTE_32F_FAST_TF32,
     CUBLAS_OP_N,
     CUBLAS_OP_T,
+    CUBLAS_STATUS_INVALID_VALUE,
     CUBLAS_STATUS_NOT_SUPPORTED,
+    CUBLASLT_ALGO_CAP_OUT_OF_PLACE_RESULT_SUPPORT,
     CUBLASLT_EPILOGUE_BIAS,
     CUBLASLT_EPILOGUE_DEFAULT,
     CUBLASLT_EPILOGUE_GELU,
@@ -67,6 +69,7 @@ from accelrt.errors import Unsupported
 
 cdef enum:
     BEST_ALIGNMENT = 256  # what cuBLASLt assumes unless it is told otherwise
+    CANDIDATES = 8
 
 cdef dict EPILOGUES = {
     None: 0, "relu": CUBLASLT_EPILOGUE_RELU, "gelu": CUBLASLT_EPILOGUE_GELU, "gelu_tanh": CUBLASLT_EPILOGUE_GELU
@@ -99,7 +102,15 @@ cdef Status set_number(LinearState* layer, cublasLtMatmulDescAttributes_t attrib
     return vendor.cublasLtMatmulDescSetAttribute(layer.product, attribute, &value, sizeof(value))
 
 
-cdef Status set_address(LinearState* layer, cublasLtMatmulDescAttributes_t attribute, const char* ptr) noexcept nogil:
+cdef Status set_address(
+    LinearState* layer, cublasLtMatmulDescAttributes_t attribute, const char* ptr, int64_t nbytes
+) noexcept nogil:
+    """Of a vector that every run reads. The heuristic looks only at the alignment of the address."""
+    if <uintptr_t>ptr % FAST_ALIGNMENT:
+        layer.staged[layer.staged_count] = Staged(attribute, ptr, nbytes, layer.staged_bytes)
+        layer.staged_count += 1
+        layer.staged_bytes += (nbytes + BEST_ALIGNMENT - 1) // BEST_ALIGNMENT * BEST_ALIGNMENT
+        ptr -= <uintptr_t>ptr % BEST_ALIGNMENT
     return vendor.cublasLtMatmulDescSetAttribute(layer.product, attribute, &ptr, sizeof(ptr)) if ptr != NULL else 0
 
 
@@ -109,6 +120,7 @@ cdef Status describe_layer(LinearState* layer, const Recipe* recipe) noexcept no
     cdef int64_t lines = weight.columns if weight.transposed else weight.rows
     cdef int64_t width = weight.rows if weight.transposed else weight.columns
     cdef bint has_own_type = recipe.bias != NULL and is_float8(recipe.weight_dtype)
+    cdef int64_t bias_bytes = weight.rows * dtype_facts[<int>recipe.bias_dtype].itemsize if recipe.bias != NULL else 0
     return (
         vendor.cublasLtMatrixLayoutCreate(
             &layer.weight_layout, data_type(recipe.weight_dtype), width, lines, weight.leading
@@ -122,9 +134,9 @@ cdef Status describe_layer(LinearState* layer, const Recipe* recipe) noexcept no
         or vendor.cublasLtMatmulDescCreate(&layer.product, recipe.compute, CUDA_R_32F)
         or set_number(layer, CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_N if weight.transposed else CUBLAS_OP_T)
         or set_number(layer, CUBLASLT_MATMUL_DESC_EPILOGUE, recipe.epilogue or CUBLASLT_EPILOGUE_DEFAULT)
-        or set_address(layer, CUBLASLT_MATMUL_DESC_BIAS_POINTER, recipe.bias)
-        or set_address(layer, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, recipe.weight_scale)
-        or set_address(layer, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, recipe.x_scale)
+        or set_address(layer, CUBLASLT_MATMUL_DESC_BIAS_POINTER, recipe.bias, bias_bytes)
+        or set_address(layer, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, recipe.weight_scale, sizeof(float))
+        or set_address(layer, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, recipe.x_scale, sizeof(float))
         or (set_number(layer, CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE, data_type(recipe.bias_dtype)) if has_own_type else 0)
     )
 
@@ -135,13 +147,34 @@ cdef Status promise(
     return vendor.cublasLtMatmulPreferenceSetAttribute(preference, matrix, &alignment, sizeof(alignment))
 
 
-cdef Status choose(
-    LinearState* layer, cublasLtMatmulHeuristicResult_t* chosen, uint32_t x_alignment, uint32_t out_alignment
-) noexcept nogil:
-    """Where there is no algorithm it leaves the reason in chosen.state."""
+cdef Status pick(Algorithm* pair, const cublasLtMatmulHeuristicResult_t* ranking, int count) noexcept nogil:
+    """The best; and the best that can add a residual which is not `out`, if any can."""
+    cdef int32_t supported = False
+    cdef size_t written = 0
+    cdef Status status = 0
+    cdef int rank
+    pair[0] = pair[1] = Algorithm(ranking[0], True)
+    for rank in range(count):
+        if ranking[rank].state == 0:
+            status = vendor.cublasLtMatmulAlgoCapGetAttribute(
+                &ranking[rank].algo, CUBLASLT_ALGO_CAP_OUT_OF_PLACE_RESULT_SUPPORT, &supported, sizeof(supported),
+                &written,
+            )
+        if is_vendor_code(status, CUBLAS_STATUS_INVALID_VALUE):  # it will not say, and in place is always right
+            status = 0
+        if status < 0 or supported:
+            pair[1] = Algorithm(ranking[rank], False)
+            break
+    return status
+
+
+cdef Status choose(LinearState* layer, Algorithm* pair, uint32_t x_alignment, uint32_t out_alignment) noexcept nogil:
+    """Where there is no algorithm it leaves the reason in their `state`."""
+    cdef cublasLtMatmulHeuristicResult_t[<int>CANDIDATES] ranking
     cdef uintptr_t bits = <uintptr_t>layer.weight | BEST_ALIGNMENT
     cdef uint64_t limit = GRAPH_WORKSPACE_BYTES
     cdef cublasLtMatmulPreference_t preference = NULL
+    cdef size_t needed
     cdef int count = 0
     cdef Status status = vendor.cublasLtMatmulPreferenceCreate(&preference)
     if status < 0:
@@ -156,13 +189,15 @@ cdef Status choose(
         or promise(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, out_alignment)
         or vendor.cublasLtMatmulAlgoGetHeuristic(
             layer.blas.lt_handle, layer.product, layer.weight_layout, layer.x.layout, layer.out.layout,
-            layer.out.layout, preference, 1, chosen, &count,
+            layer.out.layout, preference, CANDIDATES, ranking, &count,
         )
     )
     if is_vendor_code(status, CUBLAS_STATUS_NOT_SUPPORTED) or (status == 0 and count == 0):
-        chosen.state, status = CUBLAS_STATUS_NOT_SUPPORTED, 0
-    if chosen.state == 0:
-        layer.workspace_bytes = max(layer.workspace_bytes, chosen.workspaceSize)
+        pair[0].found.state, status = CUBLAS_STATUS_NOT_SUPPORTED, 0
+    elif status == 0:
+        status = pick(pair, ranking, count)
+        needed = layer.staged_bytes + max(pair[0].found.workspaceSize, pair[1].found.workspaceSize)
+        layer.workspace_bytes = max(layer.workspace_bytes, needed)
     return first_failure(status, vendor.cublasLtMatmulPreferenceDestroy(preference))
 
 
@@ -179,12 +214,13 @@ cdef Status find_handle(BlasState* blas) noexcept nogil:
 
 
 cdef Status set_up(LinearState* layer, const Recipe* recipe) noexcept nogil:
-    layer.algorithms[1].state = CUBLAS_STATUS_NOT_SUPPORTED
+    layer.algorithms[1][0].found.state = CUBLAS_STATUS_NOT_SUPPORTED
+    if layer.out_bytes == 0:
+        return 0
     cdef Status status = find_handle(layer.blas) or describe_layer(layer, recipe)
-    status = status or choose(layer, &layer.algorithms[0], FAST_ALIGNMENT, FAST_ALIGNMENT)
+    status = status or choose(layer, layer.algorithms[0], FAST_ALIGNMENT, FAST_ALIGNMENT)
     if status == 0 and not is_float8(recipe.weight_dtype):
-        layer.algorithms[1] = layer.algorithms[0]
-        status = choose(layer, &layer.algorithms[1], layer.x.itemsize, layer.out.itemsize)
+        status = choose(layer, layer.algorithms[1], layer.x.itemsize, layer.out.itemsize)
     return status
 
 
@@ -208,9 +244,9 @@ cdef int set_side(Side* side, tuple shape, DType dtype) except -1:
 
 
 cdef int64_t count_rows(tuple x_shape, const Span* weight) except -1:
-    if not 1 <= len(x_shape) <= MAX_RANK or 0 in x_shape:
-        raise ValueError(f"x_shape must have 1 to {MAX_RANK} extents above 0, but is {x_shape}")
-    if weight.ndim != 2 or weight.shape[1] != x_shape[-1] or weight.nbytes == 0:
+    if not 1 <= len(x_shape) <= MAX_RANK or x_shape[-1] == 0:
+        raise ValueError(f"x_shape must have 1 to {MAX_RANK} extents, the last above 0, but is {x_shape}")
+    if weight.ndim != 2 or weight.shape[1] != x_shape[-1]:
         raise ValueError(
             f"weight must have shape (out_features, {x_shape[-1]}) for x_shape {x_shape}, but has {shape_of(weight)}"
         )
@@ -330,13 +366,14 @@ def prepare(Blas blas, x_shape, weight, bias, activation, out_dtype, scales, x_d
 
     set_side(&state.x, extents, x_type)
     set_side(&state.out, (*extents[:-1], recipe.weight.rows), out_type)
+    state.out_bytes = byte_size((recipe.rows, recipe.weight.rows), out_type)
     layer.begin(&state.resource, CUDA_RUNTIME, &blas.state.section.resource, destroy_layer)
     layer.blas, state.blas = blas, &blas.state
     state.weight, state.weight_extent = weights.ptr, recipe.weight.extent
     with nogil:
         status = section_enter(&state.blas.section) or section_leave(&state.blas.section, set_up(state, &recipe))
     check(status)
-    if state.algorithms[0].state:
+    if state.algorithms[0][0].found.state:
         advice = ": float8 needs compute capability 8.9" if is_float8(weights.dtype) else ""
         raise Unsupported(f"cuBLASLt has no algorithm for this layer of {dtype_name(weights.dtype)} here{advice}")
     if state.workspace_bytes:

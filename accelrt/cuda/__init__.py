@@ -14,10 +14,15 @@ from accelrt.cuda._stream import Stream
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from accelrt._warm_up import warm_up
     from accelrt.cuda._enums import ContextFlags, State
 else:
 
     def __getattr__(name: str) -> object:
+        if name == "warm_up":
+            from accelrt._warm_up import warm_up
+
+            return warm_up
         # Importing enum takes longer than all the rest.
         if name not in ("ContextFlags", "State"):
             raise AttributeError(f"module 'accelrt.cuda' has no attribute {name!r}")
@@ -51,4 +56,5 @@ __all__ = [
     "state",
     "to_device",
     "view",
+    "warm_up",
 ]

@@ -5,6 +5,7 @@ from libc.stdint cimport int64_t, uint64_t
 from accelrt._core cimport vendor
 from accelrt._core.arguments cimport as_count, as_shape, byte_size
 from accelrt._core.dtypes cimport DType, dtype_facts, dtype_from, dtype_name
+from accelrt._core.span cimport HOST, STRIDED, Span, span_from
 from accelrt._core.status cimport Status, check, is_vendor_code
 from accelrt.cuda._array cimport Array, array_over, memory_in
 from accelrt.cuda._context cimport ContextState, primary_context
@@ -113,11 +114,26 @@ cdef int require_device_bytes(CUdeviceptr address, int64_t nbytes, int device) e
     raise ValueError(f"address {address:#x} is not in device memory: it is the host's, or it has been freed")
 
 
+cdef int follow_owner(Memory memory, object owner) except -1:
+    cdef Span span
+    cdef Memory whole
+    if type(owner) is Memory:
+        whole = owner
+        return 0 if whole.source is None else memory.follow(whole.source, whole.source_ptr)
+    if not (hasattr(owner, "__dlpack__") or hasattr(owner, "__cuda_array_interface__")):
+        return 0
+    try:
+        span_from(owner, &span, STRIDED, "owner", None)
+    except (BufferError, TypeError, ValueError):  # an owner may be anything
+        return 0
+    return memory.follow(owner, span.ptr) if span.device != HOST else 0
+
+
 def from_address(address, shape, dtype, device=0, owner=None):
     """An Array over device memory that the caller manages, such as a page of a torch pool. It keeps `owner` alive.
 
-    The memory must stay allocated while the array, or work on it, lasts. It waits for no stream, now or later, on which
-    others use that memory: name that stream where the array is used.
+    The memory must stay allocated while the array, or work on it, lasts. If `owner` is another library's device array,
+    each use follows that library's current stream. Otherwise name the stream on which others use the memory.
     """
     cdef CUdeviceptr start = as_count(address, "address")
     cdef tuple extents = as_shape(shape, "shape")
@@ -130,4 +146,5 @@ def from_address(address, shape, dtype, device=0, owner=None):
         require_device_bytes(start, nbytes, context.device)
     lender = memory_in(owner) if type(owner) is Array else owner  # an Array lets go of its memory when it is closed
     cdef Memory memory = borrow_memory(context, None, lender, <char*>start, nbytes, context.device)
+    follow_owner(memory, lender)
     return array_over(memory, memory.ptr, extents, element)

@@ -32,7 +32,7 @@ from accelrt.cuda._memory cimport allocate, allocate_on
 from accelrt.cuda._moves cimport Copy, copy_blocking, enqueue_fill, fill_blocking, plan_walk
 from accelrt.cuda._views cimport index_view, reshaped_view, retyped_view, transposed_view
 from accelrt.cuda._waits cimport settle
-from accelrt.cuda._work cimport Argument, Work, add_operand, enqueue
+from accelrt.cuda._work cimport Argument, Work, add_operand, enqueue, follow_source
 
 cdef enum:
     WANTS_CONTIGUOUS = (PyBUF_C_CONTIGUOUS | PyBUF_F_CONTIGUOUS | PyBUF_ANY_CONTIGUOUS) & ~PyBUF_STRIDES
@@ -146,6 +146,8 @@ cdef int take_fill(Operands* operands, void* filling, void** arguments) except -
     if span.device != operands.stream.context.device:
         raise ValueError(f"stream is on device {operands.stream.context.device}, but the array is {array!r}")
     add_operand(operands, memory, array, span.ptr, array.extent, span.device, True)
+    if memory.is_foreign:
+        follow_source(operands, memory)
     return prepare_fill(<Filling*>filling, &span, <object>arguments[1])
 
 

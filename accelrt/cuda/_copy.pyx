@@ -164,7 +164,7 @@ def to_device(array, device=0, *, stream=None):
 def view(array):
     """An Array over another library's device memory, with no copy.
 
-    It waits once for the producer's current stream, and does not follow that stream afterwards.
+    It waits for that library's current stream now, and each later use is ordered with the stream that is current then.
     """
     cdef Span span
     owner = take(array, &span, STRIDED, "array")

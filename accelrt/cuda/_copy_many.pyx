@@ -14,14 +14,15 @@ from accelrt._core.status cimport OUT_OF_MEMORY, Status, is_unsupported, refused
 from accelrt.cuda._copy cimport prepare_copy, require_copy_stream, take_end
 from accelrt.cuda._ledger cimport Ledger
 from accelrt.cuda._lookup cimport as_ledger
-from accelrt.cuda._moves cimport Copy, Walk, enqueue_copy
-from accelrt.cuda._order cimport MAX_OPERANDS
+from accelrt.cuda._moves cimport Copy, Walk, enqueue_copy, has_host_end, may_be_partly_pinned
 from accelrt.cuda._stream_steps cimport is_legacy
 from accelrt.cuda._work cimport Argument, Operand, Operands, Work, enqueue
 from accelrt.raw cimport (
+    CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM,
     CU_MEMCPY_SRC_ACCESS_ORDER_STREAM,
     CU_POINTER_ATTRIBUTE_RANGE_SIZE,
     CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+    CUdevice,
     CUdeviceptr,
     CUmemcpyAttributes,
     CUpointer_attribute,
@@ -148,17 +149,33 @@ cdef Status enqueue_at_once(const Work* work, Copy** copies, int64_t count, CUde
     return vendor.cuMemcpyBatchAsync_v2(targets, sources, sizes, count, &attributes, &first, 1, work.stream.handle)
 
 
+cdef Status takes_host_addresses() noexcept nogil:
+    """1 if a batch on the current device can name registered memory as the host does. A single copy always can."""
+    cdef CUdevice device = 0
+    cdef int can = 0
+    return (
+        vendor.cuCtxGetDevice(&device)
+        or vendor.cuDeviceGetAttribute(&can, CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM, device)
+        or can != 0
+    )
+
+
 cdef Status enqueue_independent(const Work* work, Copy** by_target, int64_t count, CUdeviceptr* room) noexcept nogil:
     cdef Status status = merge_neighbours(by_target, count)
     cdef int64_t index
     if status < 0:
         return status
     count = status
+    cdef const Copy* with_host = by_target[0]
+    for index in range(count):
+        with_host = with_host if has_host_end(with_host) else by_target[index]
     # The driver takes no batch on the legacy stream, nor in a capture, and has none of this form before CUDA 13.
     if count > 1 and not work.capture and not is_legacy(work.stream.handle):
-        status = enqueue_at_once(work, by_target, count, room)
-        if not is_unsupported(status):
-            return status
+        status = takes_host_addresses() if has_host_end(with_host) else 1
+        if status:
+            status = enqueue_at_once(work, by_target, count, room) if status > 0 else status
+            if not (is_unsupported(status) or may_be_partly_pinned(status, with_host)):
+                return status
     status = 0
     for index in range(count):
         status = status or enqueue_copy(work.stream.handle, by_target[index], NULL)
@@ -226,8 +243,6 @@ cdef class Copies:
     cdef int add(self, Operands* operands, object target, object source) except -1:
         cdef Span to, origin
         cdef Walk walk
-        if operands.producers.count > MAX_OPERANDS - 2:
-            raise ValueError(f"the arrays are on more than {MAX_OPERANDS - 2} streams of other libraries")
         take_end(operands, target, &to, WRITABLE, "target")
         forget_repeat(operands)
         take_end(operands, source, &origin, READABLE, "source")

@@ -17,7 +17,7 @@ from accelrt.cuda._ledger cimport Ledger, foreign_ledger
 from accelrt.cuda._lookup cimport client_ledgers, known_ledger
 from accelrt.cuda._memory cimport UNKNOWN_STREAM, UNNAMED_STREAM
 from accelrt.cuda._order cimport stream_follow
-from accelrt.cuda._waits cimport Waits, await_uses, capturing_ledger
+from accelrt.cuda._waits cimport Waits, await_uses, capturing_ledger, source_ledger
 
 cdef struct Exported:
     dlpack.DLManagedTensorVersioned versioned
@@ -82,8 +82,8 @@ cdef object meet_consumer(Memory memory, object stream):
 
 
 cdef CUstream one_stream_for(Memory memory) except? NULL:
-    """For a protocol that names one stream: that of the latest use, made to wait for the other uses; or NULL."""
-    cdef Ledger ledger = capturing_ledger(memory) or memory.latest()
+    """For a protocol that names one stream: one that uses it, made to wait for the other uses; or NULL."""
+    cdef Ledger ledger = capturing_ledger(memory) or source_ledger(memory) or memory.latest()
     cdef Waits waits = Waits.__new__(Waits)
     memory.expose()
     waits.add_memory(memory, False)

@@ -13,7 +13,7 @@ from accelrt.cuda._ledger cimport Ledger
 from accelrt.cuda._lookup cimport as_ledger
 from accelrt.cuda._memory cimport Memory, allocate, handle_keeper
 from accelrt.cuda._stream_steps cimport ask_capture, is_legacy
-from accelrt.cuda._work cimport Argument, Operands, Work, enqueue, run_alone
+from accelrt.cuda._work cimport Argument, Operands, Work, enqueue, follow_source, run_alone
 from accelrt.raw cimport CU_STREAM_CAPTURE_MODE_RELAXED, CUgraph, CUstream
 
 from _thread import get_ident
@@ -74,8 +74,12 @@ cdef Status graph_launch(GraphState* graph, StreamState* stream) noexcept nogil:
     return enter(&graph.resource) or leave(&graph.resource, run_alone(&stream.resource, stream, launch_step, graph))
 
 
-cdef int take_memories(Operands* operands, void* graph, void** arguments) except -1:
+cdef int take_memories(Operands* operands, void* state, void** arguments) except -1:
+    """`arguments` are all the memories, and those of other libraries."""
+    cdef Memory memory
     operands.many = <PyObject*>arguments[0]
+    for memory in <tuple>arguments[1]:
+        follow_source(operands, memory)
     return 0
 
 
@@ -139,7 +143,7 @@ cdef class Graph(Handle):
             return
         check(status)
         if not self.closed:
-            self.own((executable, *capture.held))
+            self.own(((executable, *capture.held), tuple([m for m in capture.held if (<Memory>m).is_foreign])))
             atomic_store_pointer(<void**>&self.state.handle, executable.ptr)
 
     cdef int shut(self) except -1:
@@ -150,6 +154,7 @@ cdef class Graph(Handle):
         return 0
 
     cdef tuple memories_for(self, const StreamState* stream):
+        """Two tuples: all that it holds, and what of that is another library's."""
         cdef Memory memory
         self.require_open()
         if self.state.handle == NULL:
@@ -159,14 +164,13 @@ cdef class Graph(Handle):
                 f"stream is on device {stream.context.device}, but the graph is on device {self.state.device}"
             )
         cdef tuple memories = self.owned()
-        for memory in memories:
-            if memory.anchor is not None:
-                memory.require_in_place()
+        for memory in <tuple>memories[1]:
+            memory.require_in_place()
         return memories
 
     def launch(self, stream):
         """Enqueue all of the captured work."""
         cdef Ledger ledger = as_ledger(stream, self.state.device)
-        cdef tuple memories = self.memories_for(&ledger.state)
-        cdef Argument[1] arguments = [<void*>memories]
+        memories, foreign = self.memories_for(&ledger.state)
+        cdef Argument[2] arguments = [<void*>memories, <void*>foreign]
         enqueue(&ledger.state.resource, &ledger.state, take_memories, launch_step, &self.state, arguments)

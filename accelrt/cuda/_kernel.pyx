@@ -18,7 +18,7 @@ from accelrt.cuda._driver cimport Device
 from accelrt.cuda._ledger cimport Ledger
 from accelrt.cuda._lookup cimport as_ledger
 from accelrt.cuda._memory cimport Memory, handle_keeper
-from accelrt.cuda._operand cimport is_pinned, require_device, take_operand
+from accelrt.cuda._operand cimport address_for_kernels, require_device, take_operand
 from accelrt.cuda._scalar cimport pack_scalar
 from accelrt.cuda._stream_steps cimport stream_enter, stream_leave
 from accelrt.cuda._work cimport Argument, Work, add_holdings, enqueue
@@ -169,8 +169,10 @@ cdef inline int pack_pointer(
         value.words[0] = 0
         return 0
     take_operand(operands, source, &span, WRITABLE if parameter.written else READABLE, name)
-    if span.device != device and (span.device != HOST or not (type(source) is Array or is_pinned(&span))):
+    if span.device != HOST:
         require_device(&span, device, name)
+    elif type(source) is not Array:
+        span.ptr = address_for_kernels(&span, operands.stream.context, name)
     if parameter.dtype != OPAQUE:
         if span.dtype != parameter.dtype:
             raise TypeError(f"{name} must be an array of {dtype_name(parameter.dtype)}, not {dtype_name(span.dtype)}")

@@ -99,11 +99,13 @@ cdef class Tracked:
 
 # The ledgers that hold something. Being here keeps that of another library's stream alive.
 cdef set holding
+cdef Py_ssize_t crowd  # when there are more than this many, each is asked what it has finished
 
 cdef Ledger new_ledger(ContextState* context, int priority)
 cdef Ledger foreign_ledger(ContextState* context, CUstream handle)
 cdef Ledger default_ledger(ContextState* context, CUstream handle)
 cdef dict uses_of_bytes(const char* ptr, int64_t extent)
+cdef int thin_out_holding() except -1
 cdef int reclaim() except -1
 cdef bint reclaim_waiting() except -1
 
@@ -134,4 +136,4 @@ cdef inline int after_work(Ledger ledger, bint took_holds) except -1:
     cdef bint now_or_never = ledger.per_thread or (took_holds and not ledger.is_kept())
     if now_or_never or wants_checkpoint(ledger):
         ledger.limit_held()
-    return 0
+    return thin_out_holding() if len(holding) > crowd else 0

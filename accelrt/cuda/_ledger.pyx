@@ -25,17 +25,19 @@ from accelrt.raw cimport CU_STREAM_NON_BLOCKING
 
 from _thread import _local
 
-from accelrt.errors import Busy
+from accelrt.errors import Busy, Error
 
 cdef enum:
     CHECKPOINT_LIMIT = 8
     # The host waits for the oldest checkpoint once a stream is this far behind.
     HOLD_LIMIT = 2048
     HELD_MEBIBYTES_LIMIT = 2048
-    PRUNE_PERIOD = 16
+    # Streams may come and go, each below those limits. This many that are not known to be done are asked.
+    CROWD = 16
+    STREAM_LIMIT = 128  # and the host waits for some, if this many are really busy
     SCAN_LIMIT = 16  # indexing the holds costs about as much as scanning them this often
 
-holding = set()
+holding, crowd = set(), CROWD
 cdef dict legacy_ledgers = {}
 cdef object this_thread = _local()
 
@@ -207,6 +209,7 @@ cdef class Ledger:
         return self.let_go(epoch)
 
     cdef int let_go(self, int64_t epoch) except -1:
+        global crowd
         # Making a container can run finalizers, and dropping one runs destructors. Neither happens in between.
         cdef dict held = {}
         cdef list checkpoints = []
@@ -226,6 +229,7 @@ cdef class Ledger:
                 self.unchecked_holds = self.unchecked_bytes = 0
                 self.lowest = self.highest = NULL
                 holding.discard(self)
+                crowd = min(crowd, len(holding) + CROWD)
         return 0
 
     cdef Checkpoint checkpoint_after(self, int64_t epoch):
@@ -424,6 +428,34 @@ cdef dict uses_of_bytes(const char* ptr, int64_t extent):
     return found
 
 
+cdef int thin_out(list ledgers) except -1:
+    """Let go of what they have finished, and wait for half of them if too much is left."""
+    cdef Ledger ledger
+    cdef Checkpoint checkpoint
+    cdef int64_t nbytes = 0
+    cdef list busy = []
+    for ledger in ledgers:
+        if ledger.is_kept() and ledger.is_valid():
+            ledger.add_checkpoint()
+        ledger.poll()
+        if checkpoints := ledger.checkpoints[:]:
+            busy.append((ledger, checkpoints[-1]))
+            for checkpoint in checkpoints:
+                nbytes += checkpoint.nbytes
+    if len(busy) >= STREAM_LIMIT or nbytes >> 20 > HELD_MEBIBYTES_LIMIT:
+        for ledger, checkpoint in busy[:len(busy) // 2]:
+            ledger.wait_at(checkpoint)
+    return 0
+
+
+cdef int thin_out_holding() except -1:
+    global crowd
+    crowd = len(holding) + CROWD  # for the calls of other threads and of finalizers meanwhile
+    thin_out(list(holding))
+    crowd = len(holding) + CROWD
+    return 0
+
+
 cdef int reclaim() except -1:
     """Free what finished work has left behind, on any stream. It never waits."""
     cdef Ledger ledger
@@ -476,10 +508,10 @@ cdef class Tracked:
             self.ledger, self.epoch = ledger, epoch
         with cython.critical_section(ledger):
             ledger.last_used, ledger.vouched = max(ledger.last_used, epoch), True
-        if self.earlier is not None:
-            forget_finished(self, ledger)
         if self.exposed:
             ledger.file_hold(identity(self), new_hold(None, None, self.ptr, self.nbytes, epoch), True)
+        if self.earlier is not None and previous is not ledger:
+            forget_finished(self, ledger)
         return 0
 
     cdef int expose(self) except -1:
@@ -537,12 +569,17 @@ cdef int forget_finished(Tracked memory, Ledger latest) except -1:
     """Keep `earlier` short, though streams come and go."""
     cdef Ledger ledger
     with cython.critical_section(memory):
-        if memory.ledger is latest:
-            memory.earlier.pop(latest, None)
-        if not memory.earlier or len(memory.earlier) % PRUNE_PERIOD:
+        if memory.ledger is latest and memory.earlier.pop(latest, None) is not None:
             return 0
-    for ledger in list(memory.earlier):
+        if not memory.earlier or len(memory.earlier) % CROWD:
+            return 0
+        ledgers = list(memory.earlier)
+    try:
+        thin_out(ledgers)
+    except Error:  # the operation's other arrays must still be noted, and a later wait reports the failure
+        pass
+    for ledger in ledgers:
         with cython.critical_section(memory):
-            if memory.earlier.get(ledger, INT64_MAX) <= ledger.done:
+            if memory.earlier is not None and memory.earlier.get(ledger, INT64_MAX) <= ledger.done:
                 del memory.earlier[ledger]
     return 0

@@ -1,11 +1,13 @@
 cimport cython
 from libc.stdint cimport int64_t
 
+from accelrt._core.dlpack cimport DLExchange
 from accelrt._core.span cimport Anchor
 from accelrt._core.status cimport Status
 from accelrt.cuda._context cimport ContextState
 from accelrt.cuda._dispose cimport Release
 from accelrt.cuda._ledger cimport Ledger, Tracked
+from accelrt.raw cimport CUstream
 
 # An export's consumer works on a stream that is given by its Ledger, or by one of these.
 cdef enum:
@@ -22,10 +24,16 @@ cdef class Memory(Tracked):
     cdef Ledger pooled_on    # the stream that took it from the driver's pool, or None
     cdef object lender       # keeps borrowed memory alive
     cdef Anchor anchor       # tells if the lender has moved its bytes; None if it cannot
+    cdef object source       # another library's array, whose current stream each use follows; or None
+    cdef DLExchange* exchange  # that library's quick way to name the stream, or NULL
+    cdef char* source_ptr
+    cdef bint is_foreign     # it has an anchor or a source
     cdef Status captured     # the last capture that used it, until that is seen to have ended
     cdef dict consumers      # for each of their streams, a tuple of the count of live exports; or None
 
     cdef int require_in_place(self) except -1
+    cdef int follow(self, object source, char* ptr) except -1
+    cdef CUstream producer_stream(self, Ledger consumer) except? NULL
     cdef int count_export(self, object stream, int change) except -1
     cdef dict known_consumers(self)
     cdef int forget_ended(self, dict consumers) except -1

@@ -3,21 +3,24 @@
 cimport cython
 
 from accelrt._core cimport vendor
+from accelrt._core.dlpack cimport DL_CUDA
 from accelrt._core.resource cimport enter, leave, pass_gate
-from accelrt._core.span cimport HOST, anchor_of
+from accelrt._core.span cimport HOST, STRIDED, Span, anchor_of, exchange_api, span_from
 from accelrt._core.status cimport check, is_vendor_code
 from accelrt._core.threads cimport Py_IsFinalizing
 from accelrt.cuda._capture cimport reclaim_captures
 from accelrt.cuda._context cimport bind_relaxed, primary_context, unbind
 from accelrt.cuda._dispose cimport dispose
 from accelrt.cuda._ledger cimport after_work, note_use, reclaim, reclaim_waiting, uses_of_bytes
-from accelrt.cuda._stream_steps cimport StreamState, may_wait
+from accelrt.cuda._stream_steps cimport StreamState, explicit, may_wait
 from accelrt.raw cimport CU_MEMHOSTALLOC_PORTABLE, CUDA_ERROR_OUT_OF_MEMORY, CUdeviceptr
 
-from accelrt.errors import Busy, Error
+from accelrt.errors import Busy, Closed, Error
 
 cdef enum:
     CONSUMER_LIMIT = 16
+
+cdef str MOVED = "an array of another library was resized or moved while accelrt still had its address"
 
 
 cdef Status free_device(void* address) noexcept nogil:
@@ -52,8 +55,27 @@ cdef class Memory(Tracked):
 
     cdef int require_in_place(self) except -1:
         if self.anchor is not None and self.anchor.has_moved():
-            raise ValueError("an array of another library was resized or moved while accelrt still had its address")
+            raise ValueError(MOVED)
         return 0
+
+    cdef int follow(self, object source, char* ptr) except -1:
+        self.source, self.source_ptr, self.exchange, self.is_foreign = source, ptr, exchange_api(type(source)), True
+        return 0
+
+    cdef CUstream producer_stream(self, Ledger consumer) except? NULL:
+        """The one on which its source may be in use now, or NULL. It asks as a direct call would, for `consumer`."""
+        cdef Span span
+        span.stream = NULL
+        if self.exchange != NULL:
+            self.exchange.current_stream(DL_CUDA, self.device, &span.stream)
+            return explicit(<CUstream>span.stream)
+        try:
+            span_from(self.source, &span, STRIDED, "an array that accelrt keeps", consumer)
+        except Closed:  # it stands for an Array, through which nothing can be enqueued any more
+            return NULL
+        if span.ptr != self.source_ptr and not span.readonly:  # one that exports copies is read-only
+            raise ValueError(MOVED)
+        return <CUstream>span.stream
 
     cdef int count_export(self, object stream, int change) except -1:
         """Each change makes a new tuple, by whose identity forget_ended knows that there has been none since."""
@@ -124,6 +146,9 @@ cdef Memory borrow_memory(ContextState* context, object source, object lender, c
     cdef Memory memory = handle_keeper(context, NULL)
     memory.lender, memory.ptr, memory.nbytes, memory.device = lender, ptr, nbytes, device
     memory.anchor, memory.exposed = None if source is None else anchor_of(source), True
+    memory.is_foreign = memory.anchor is not None
+    if source is not None and device != HOST:
+        memory.follow(source, ptr)
     return memory
 
 

@@ -1,11 +1,11 @@
 from libc.stdint cimport int64_t
 
 from accelrt._core.dtypes cimport MAX_DIMS
-from accelrt._core.span cimport Span
-from accelrt._core.status cimport Status
+from accelrt._core.span cimport HOST, Span
+from accelrt._core.status cimport Status, is_vendor_code
 from accelrt.cuda._context cimport ContextState
 from accelrt.cuda._stream_steps cimport StreamState
-from accelrt.raw cimport CUstream
+from accelrt.raw cimport CUDA_ERROR_INVALID_VALUE, CUstream
 
 cdef struct Copy:
     char* target
@@ -38,3 +38,12 @@ cdef Status copy_on(StreamState* stream, const Copy* copy, const Walk* walk) noe
 cdef Status fill_on(StreamState* stream, const Fill* fill, const Walk* walk) noexcept nogil
 cdef Status copy_blocking(ContextState* context, const Copy* copy, const Walk* walk) noexcept nogil
 cdef Status fill_blocking(ContextState* context, const Fill* fill, const Walk* walk) noexcept nogil
+
+
+cdef inline bint has_host_end(const Copy* copy) noexcept nogil:
+    return copy.source_device == HOST or copy.target_device == HOST
+
+
+cdef inline bint may_be_partly_pinned(Status status, const Copy* copy) noexcept nogil:
+    """The driver refuses such a range of the host's memory, whoever pinned the part."""
+    return status < 0 and has_host_end(copy) and is_vendor_code(status, CUDA_ERROR_INVALID_VALUE)

@@ -5,12 +5,19 @@ from libc.string cimport memset
 
 from accelrt._core cimport vendor
 from accelrt._core.dtypes cimport dtype_facts
-from accelrt._core.span cimport HOST
 from accelrt._core.status cimport first_failure
 from accelrt._core.strides cimport sort_axes
 from accelrt.cuda._context cimport bind_relaxed, unbind
 from accelrt.cuda._stream_steps cimport stream_enter, stream_leave
-from accelrt.raw cimport CU_MEMORYTYPE_DEVICE, CU_MEMORYTYPE_HOST, CUDA_MEMCPY2D, CUdeviceptr
+from accelrt.raw cimport (
+    CU_MEMORYTYPE_DEVICE,
+    CU_MEMORYTYPE_HOST,
+    CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+    CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+    CUDA_MEMCPY2D,
+    CUdeviceptr,
+    CUpointer_attribute,
+)
 
 
 cdef inline bint suits_one_call(const Axis* axis, int64_t width) noexcept nogil:
@@ -53,14 +60,31 @@ cdef int64_t plan_walk(Walk* walk, const Span* target, const Span* source) noexc
     return width
 
 
+cdef Status copy_in_two(CUstream stream, const Copy* copy) noexcept nogil:
+    """Cut where pinned memory ends. The driver cannot say where it next begins, so that is found by halving."""
+    cdef CUpointer_attribute[2] attributes = [CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE]
+    cdef CUdeviceptr start = 0, host = <CUdeviceptr>(copy.source if copy.source_device == HOST else copy.target)
+    cdef size_t size = 0
+    cdef (void*)[2] values = [&start, &size]
+    cdef Status status = vendor.cuPointerGetAttributes(2, attributes, values, host)
+    cdef Copy head = copy[0], rest = copy[0]
+    head.nbytes = start + size - host if start <= host < start + size < host + copy.nbytes else copy.nbytes // 2
+    rest.target, rest.source = copy.target + head.nbytes, copy.source + head.nbytes
+    rest.nbytes -= head.nbytes
+    return status or copy_run(stream, &head) or copy_run(stream, &rest)
+
+
 cdef inline Status copy_run(CUstream stream, const Copy* copy) noexcept nogil:
+    cdef Status status
     if copy.nbytes == 0:
         return 0
     if copy.source_device == HOST:
-        return vendor.cuMemcpyHtoDAsync_v2(<CUdeviceptr>copy.target, copy.source, copy.nbytes, stream)
-    if copy.target_device == HOST:
-        return vendor.cuMemcpyDtoHAsync_v2(copy.target, <CUdeviceptr>copy.source, copy.nbytes, stream)
-    return vendor.cuMemcpyAsync(<CUdeviceptr>copy.target, <CUdeviceptr>copy.source, copy.nbytes, stream)
+        status = vendor.cuMemcpyHtoDAsync_v2(<CUdeviceptr>copy.target, copy.source, copy.nbytes, stream)
+    elif copy.target_device == HOST:
+        status = vendor.cuMemcpyDtoHAsync_v2(copy.target, <CUdeviceptr>copy.source, copy.nbytes, stream)
+    else:
+        return vendor.cuMemcpyAsync(<CUdeviceptr>copy.target, <CUdeviceptr>copy.source, copy.nbytes, stream)
+    return copy_in_two(stream, copy) if may_be_partly_pinned(status, copy) and copy.nbytes > 1 else status
 
 
 cdef Status copy_rows(CUstream stream, const Copy* copy, const Axis* axis) noexcept nogil:
@@ -83,10 +107,13 @@ cdef Status copy_along(CUstream stream, const Copy* first, const Axis* axes, int
     if ndim == 0:
         return copy_run(stream, first)
     cdef const Axis* outer = &axes[ndim - 1]
+    cdef Status status
     if ndim == 1 and outer.count > 1 and suits_one_call(outer, first.nbytes):
-        return copy_rows(stream, first, outer)
+        status = copy_rows(stream, first, outer)
+        if not may_be_partly_pinned(status, first):
+            return status
     cdef Copy copy = first[0]
-    cdef Status status = 0
+    status = 0
     cdef int64_t done = 0
     while status == 0 and done < outer.count:
         status = copy_along(stream, &copy, axes, ndim - 1)

@@ -4,11 +4,14 @@ from libc.stdint cimport int64_t
 
 from accelrt._core.span cimport UNKNOWN_DEVICE, WRITABLE, Span, require, span_from
 from accelrt.cuda._array cimport Array, describe
-from accelrt.cuda._work cimport Operands, add_operand
+from accelrt.cuda._context cimport ContextState
+from accelrt.cuda._memory cimport Memory
+from accelrt.cuda._work cimport Operands, add_operand, follow_source
 
 
 cdef int locate(Span* span, str name) except -1
 cdef bint is_pinned(const Span* span) except -1
+cdef char* address_for_kernels(const Span* span, ContextState* context, str name) except? NULL
 cdef int take_foreign(Operands* operands, object source, Span* span, int wanted, str name) except -1
 cdef int refuse_device(const Span* span, int device, str name) except -1
 
@@ -28,10 +31,10 @@ cdef inline object take(object source, Span* span, int wanted, str name):
 cdef inline int take_operand(Operands* operands, object source, Span* span, int wanted, str name) except -1:
     if type(source) is not Array:
         return take_foreign(operands, source, span, wanted, name)
-    owner = describe(<Array>source, span)
+    cdef Memory memory = describe(<Array>source, span)
     require(span, wanted, name)
-    add_operand(operands, owner, source, span.ptr, (<Array>source).extent, span.device, wanted & WRITABLE)
-    return 0
+    add_operand(operands, memory, source, span.ptr, (<Array>source).extent, span.device, wanted & WRITABLE)
+    return follow_source(operands, memory) if memory.is_foreign else 0
 
 
 cdef inline int require_device(const Span* span, int device, str name) except -1:

@@ -6,16 +6,20 @@ from accelrt._core cimport vendor
 from accelrt._core.resource cimport is_open
 from accelrt._core.span cimport HOST, extent_of
 from accelrt._core.status cimport CLOSED, Status, check, is_vendor_code, refused
-from accelrt.cuda._context cimport ContextState, primary_context
+from accelrt.cuda._context cimport bind, unbind
 from accelrt.cuda._driver cimport ensure_init
 from accelrt.cuda._ledger cimport ledger_of
-from accelrt.cuda._order cimport add_producer
+from accelrt.cuda._work cimport add_foreign_stream
 from accelrt.raw cimport (
     CU_MEMORYTYPE_HOST,
     CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+    CU_POINTER_ATTRIBUTE_DEVICE_POINTER,
     CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+    CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+    CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
     CUDA_ERROR_INVALID_VALUE,
     CUdeviceptr,
+    CUpointer_attribute,
     CUstream,
 )
 
@@ -45,7 +49,7 @@ cdef int locate(Span* span, str name) except -1:
 
 
 cdef bint is_pinned(const Span* span) except -1:
-    """Whether a kernel can reach this host memory."""
+    """Whether its first byte is."""
     cdef unsigned int memory_type = 0
     cdef Status status
     with nogil:
@@ -53,8 +57,45 @@ cdef bint is_pinned(const Span* span) except -1:
     return not is_vendor_code(status, CUDA_ERROR_INVALID_VALUE) and check(status) == 0
 
 
+cdef Status mapped_bytes(const Span* span, CUdeviceptr* address) noexcept nogil:
+    """How many of its bytes the device finds one after another, from `address` on."""
+    cdef CUpointer_attribute[3] attributes = [
+        CU_POINTER_ATTRIBUTE_DEVICE_POINTER, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE
+    ]
+    cdef CUdeviceptr mapped, start, first = <CUdeviceptr>span.ptr
+    cdef size_t size, reached = 0
+    cdef (void*)[3] values = [&mapped, &start, &size]
+    cdef Status status
+    while reached < <size_t>span.nbytes:
+        mapped = start = size = 0
+        status = vendor.cuPointerGetAttributes(3, attributes, values, first + reached)
+        address[0] = address[0] or mapped
+        if status < 0 or mapped == 0 or mapped != address[0] + reached:
+            return status or reached
+        # The range may be given in the host's addresses or in the device's.
+        if start <= mapped < start + size:
+            reached += start + size - mapped
+        else:
+            reached = start + size - first if start + size > first + reached else <size_t>span.nbytes
+    return reached
+
+
+cdef char* address_for_kernels(const Span* span, ContextState* context, str name) except? NULL:
+    """Of pinned host memory. Some devices have their own address for what was pinned after its allocation."""
+    cdef CUdeviceptr address = 0
+    cdef Status count
+    with nogil:
+        count = bind(context)
+        if count >= 0:
+            count = unbind(count, mapped_bytes(span, &address))
+    if check(count) == 0 and span.nbytes:
+        refuse_device(span, context.device, name)
+    if count < span.nbytes:
+        raise ValueError(f"{name} is in host memory that is only partly pinned: pin all of it")
+    return <char*>address
+
+
 cdef int take_foreign(Operands* operands, object source, Span* span, int wanted, str name) except -1:
-    cdef ContextState* context = operands.stream.context
     if not is_open(&operands.stream.resource):
         check(refused(CLOSED))
     owner = span_from(source, span, wanted, name, ledger_of(operands.stream))
@@ -63,9 +104,7 @@ cdef int take_foreign(Operands* operands, object source, Span* span, int wanted,
     add_operand(operands, owner, source, span.ptr, extent_of(span), span.device, wanted & WRITABLE)
     if span.stream != NULL:
         operands.items[operands.count - 1].streamed = True
-        if span.device not in (HOST, context.device):
-            context = primary_context(span.device)
-        add_producer(&operands.producers, operands.stream, context, <CUstream>span.stream)
+        add_foreign_stream(operands, span.device, <CUstream>span.stream)
     return 0
 
 

@@ -1,4 +1,3 @@
-from accelrt._core.invariant cimport invariant
 from accelrt._core.status cimport Status
 from accelrt.cuda._context cimport ContextState
 from accelrt.cuda._stream_steps cimport StreamState, explicit
@@ -27,15 +26,18 @@ cdef Status lead_producers(StreamState* stream, const Producers* producers, Stat
 cdef Status prepare_to_join(StreamState* stream) noexcept nogil
 
 
-cdef inline void add_producer(
+cdef inline bint add_producer(
     Producers* producers, const StreamState* stream, ContextState* context, CUstream handle
 ) noexcept nogil:
+    """False if there is no room."""
     cdef int index
     if context == stream.context and explicit(handle) == explicit(stream.handle):
-        return
+        return True
     for index in range(producers.count):
         if producers.items[index].handle == handle and producers.items[index].context == context:
-            return
-    invariant(producers.count < MAX_OPERANDS)
+            return True
+    if producers.count == MAX_OPERANDS:
+        return False
     producers.items[producers.count] = Producer(context, handle, 0)
     producers.count += 1
+    return True

@@ -15,6 +15,7 @@ from accelrt.cuda._dispose cimport dispose
 from accelrt.cuda._operand cimport is_pinned, take
 from accelrt.cuda._waits cimport await_bytes
 from accelrt.raw cimport (
+    CU_MEMHOSTREGISTER_DEVICEMAP,
     CU_MEMHOSTREGISTER_PORTABLE,
     CU_MEMHOSTREGISTER_READ_ONLY,
     CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED,
@@ -80,7 +81,8 @@ def pin(array, device=0):
     owner = take(array, &span, READABLE, "array")
     if span.device != HOST:
         raise ValueError(f"array must be in host memory, but is on device {span.device}")
-    cdef unsigned int flags = CU_MEMHOSTREGISTER_PORTABLE | (CU_MEMHOSTREGISTER_READ_ONLY if span.readonly else 0)
+    cdef unsigned int flags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP
+    flags |= CU_MEMHOSTREGISTER_READ_ONLY if span.readonly else 0
     cdef Pin made = Pin.__new__(Pin)
     made.state.context, made.ptr, made.nbytes = primary_context(device), span.ptr, span.nbytes
     made.begin(&made.state.resource, CUDA_RUNTIME, NULL, end_pin)

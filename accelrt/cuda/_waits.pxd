@@ -29,6 +29,7 @@ cdef class Waits:
 
 
 cdef Ledger capturing_ledger(Memory memory)
+cdef Ledger source_ledger(Memory memory)
 cdef int await_all_uses(Memory memory) except -1
 cdef int await_foreign(const Span* span) except -1
 cdef int await_bytes(const char* ptr, int64_t extent) except -1

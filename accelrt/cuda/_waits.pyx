@@ -30,6 +30,12 @@ cdef Ledger producer_of(const Span* span):
     return ledger_at(<CUstream>span.stream, primary_context(max(span.device, 0)))
 
 
+cdef Ledger source_ledger(Memory memory):
+    """That of the stream which the memory's own library is on now, or None."""
+    cdef CUstream handle = NULL if memory.source is None else memory.producer_stream(None)
+    return ledger_at(handle, memory.context) if handle != NULL else None
+
+
 cdef int await_device(int device) except -1:
     cdef ContextState* context = primary_context(device)
     cdef Status status
@@ -75,6 +81,8 @@ cdef class Waits:
         self.add_uses(memory.uses())
         if not memory.exposed:
             return 0
+        if (producer := source_ledger(memory)) is not None:
+            self.add_stream(producer)
         self.add_uses(uses_of_bytes(memory.ptr, memory.nbytes))
         # Whoever has its address may have enqueued more behind accelrt's last use.
         if latest is not None and latest.is_valid() and latest.is_reachable():

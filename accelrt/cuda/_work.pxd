@@ -14,6 +14,7 @@ from accelrt.cuda._ledger cimport Ledger, after_work, ledger_of, note_use
 from accelrt.cuda._memory cimport Memory
 from accelrt.cuda._order cimport MAX_OPERANDS, Producers, follow_producers, lead_producers
 from accelrt.cuda._stream_steps cimport StreamState, capture_of
+from accelrt.raw cimport CUstream
 
 cdef struct Operand:
     PyObject* owner   # a strong reference
@@ -51,6 +52,8 @@ cdef struct Pending:
     void* details
 
 
+cdef int add_foreign_stream(Operands* operands, int device, CUstream handle) except -1
+cdef int follow_source(Operands* operands, Memory memory) except -1
 cdef Memory memory_of(const Operand* operand, StreamState* stream)
 cdef int hold_in_capture(Ledger ledger, Status number, Memory memory) except -1
 cdef int hold_captured_operands(Operands* operands, Status number) except -1
@@ -72,8 +75,9 @@ cdef inline int add_holdings(Operands* operands, tuple memories) except -1:
     """What an operation brings itself, and only reads as far as others can tell: weights, workspace, code."""
     cdef Memory memory
     for memory in memories:
-        if memory.anchor is not None:
+        if memory.is_foreign:
             memory.require_in_place()
+            follow_source(operands, memory)
         add_operand(operands, memory, None, memory.ptr, memory.nbytes, memory.device, False)
     return 0
 

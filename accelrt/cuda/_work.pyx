@@ -1,19 +1,40 @@
-"""The slow paths of _work.pxd, which captures take."""
+"""The slow paths of _work.pxd, which captures and other libraries' arrays take."""
 
 cimport cython
 
-from accelrt._core.span cimport exchange_api
+from accelrt._core.span cimport HOST, exchange_api
 from accelrt._core.status cimport stash_exception
 from accelrt.cuda._capture cimport Capture, capture_on
+from accelrt.cuda._context cimport ContextState, primary_context
 from accelrt.cuda._ledger cimport Ledger, ledger_of
 from accelrt.cuda._memory cimport UNNAMED_STREAM, Memory, allocate, borrow_memory
+from accelrt.cuda._order cimport add_producer
+
+
+cdef int add_foreign_stream(Operands* operands, int device, CUstream handle) except -1:
+    cdef ContextState* context = operands.stream.context
+    if device not in (HOST, context.device):
+        context = primary_context(device)
+    if not add_producer(&operands.producers, operands.stream, context, handle):
+        raise ValueError(f"the arrays are on more than {<int>MAX_OPERANDS} streams of other libraries")
+    return 0
+
+
+cdef int follow_source(Operands* operands, Memory memory) except -1:
+    """Order the work with the stream that the memory's own library is on now."""
+    cdef CUstream handle = NULL if memory.source is None else memory.producer_stream(ledger_of(operands.stream))
+    return add_foreign_stream(operands, memory.device, handle) if handle != NULL else 0
 
 
 cdef Memory memory_of(const Operand* operand, StreamState* stream):
     owner = <object>operand.owner
     if type(owner) is Memory:
         return <Memory>owner
-    return borrow_memory(stream.context, <object>operand.source, owner, operand.ptr, operand.extent, operand.device)
+    source = <object>operand.source
+    cdef Memory memory = borrow_memory(stream.context, source, owner, operand.ptr, operand.extent, operand.device)
+    if operand.streamed and operand.device == HOST:  # the CUDA Array Interface may describe pinned memory
+        memory.follow(source, operand.ptr)
+    return memory
 
 
 cdef int hold_in_capture(Ledger ledger, Status number, Memory memory) except -1:

@@ -12,7 +12,7 @@ from accelrt.cuda._array cimport new_array
 from accelrt.cuda._copy cimport on_device
 from accelrt.cuda._dispose cimport Release
 from accelrt.cuda._work cimport Argument, Operands
-from accelrt.cudnn._operation cimport Create, Run, Shape, as_fixed_shape, refuse_overlap, tuple_of
+from accelrt.cudnn._operation cimport Create, Run, Shape, as_fixed_shape, read_batch, refuse_overlap, tuple_of
 from accelrt.raw cimport (
     CUDNN_ACTIVATION_IDENTITY,
     CUDNN_ACTIVATION_RELU,
@@ -174,7 +174,8 @@ cdef Conv2d prepare_conv(
     cdef Span weights, biases
     if activation not in ACTIVATIONS:
         raise ValueError(f"activation must be None, 'relu', 'sigmoid' or 'tanh', not {activation!r}")
-    state.common.x, state.common.enqueue = as_fixed_shape(x_shape, 4, "x_shape"), enqueue_conv
+    cdef bint is_empty = read_batch(&state.common.x, x_shape)
+    state.common.enqueue = enqueue_conv
     state.activation_mode = ACTIVATIONS[activation]
     holdings = [on_device(weight, &weights, READABLE, device, "weight")]
     cdef Shape filter = as_fixed_shape(shape_of(&weights), 4, "the shape of weight")
@@ -199,6 +200,8 @@ cdef Conv2d prepare_conv(
         activation is None and bias is not None and state.algorithm == CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM
     )
     cdef size_t extra = FUSED_BYTES_PER_CHANNEL * <size_t>filter.extents[0] + FUSED_MARGIN if state.fused else 0
+    if is_empty:
+        state.common.x.extents[0] = state.common.out.extents[0] = 0
     conv.own((*holdings, conv.allocate_workspace(state.algorithm_bytes + extra)))
     return conv
 
@@ -223,6 +226,11 @@ cdef class Conv2d(Operation):
         cdef Argument[4] arguments = [<void*>self, <void*>x, <void*>out, <void*>residual]
         self.enqueue_run(arguments)
         return out
+
+    @property
+    def _choice(self):
+        """cuDNN's number for its algorithm, and whether cuDNN has not refused to fuse it."""
+        return <int>self.state.algorithm, bool(self.state.fused)
 
     @property
     def workspace_bytes(self):

@@ -1,11 +1,13 @@
 """A cuDNN handle, from which operations are prepared."""
 
 cimport cython
+from libc.stdint cimport uint64_t
 
 from accelrt._core cimport vendor
 from accelrt._core.lock cimport lock_init
 from accelrt._core.resource cimport CUDA_RUNTIME, Resource
 from accelrt._core.status cimport Status, check
+from accelrt._core.threads cimport atomic_load, atomic_store
 from accelrt.cuda._spares cimport return_handle, take_handle
 from accelrt.cuda._stream cimport Stream, as_stream
 from accelrt.cuda._work cimport Section, section_enter, section_leave
@@ -18,6 +20,8 @@ from accelrt.raw cimport cudnnHandle_t
 from accelrt._core.loader import load
 import accelrt._core.precision  # inspect.signature finds a default only by its whole name
 
+cdef uint64_t has_initialised = False
+
 
 cdef Status destroy_handle(void* handle) noexcept nogil:
     return vendor.cudnnDestroy(<cudnnHandle_t>handle)
@@ -26,6 +30,21 @@ cdef Status destroy_handle(void* handle) noexcept nogil:
 cdef Status destroy_dnn(Resource* resource) noexcept nogil:
     cdef DnnState* dnn = <DnnState*>resource
     return return_handle(dnn.section.stream.context, destroy_handle, "cuDNN dnn", dnn.handle)
+
+
+cdef Status initialise_parts() noexcept nogil:
+    """Otherwise each sub-library would do that at its first use, outside the relaxed mode. It fails if one is from
+    another release."""
+    if atomic_load(&has_initialised):
+        return 0
+    cdef Status status = (
+        vendor.cudnnGraphVersionCheck()
+        or vendor.cudnnOpsVersionCheck()
+        or vendor.cudnnCnnVersionCheck()
+        or vendor.cudnnAdvVersionCheck()
+    )
+    atomic_store(&has_initialised, status == 0)
+    return status
 
 
 @cython.final
@@ -51,7 +70,8 @@ cdef class Dnn(DnnHandle):
             self.state.handle = <cudnnHandle_t>take_handle(section.stream.context, destroy_handle)
             status = section_enter(section) or section_leave(
                 section,
-                (vendor.cudnnCreate(&self.state.handle) if self.state.handle == NULL else 0)
+                initialise_parts()
+                or (vendor.cudnnCreate(&self.state.handle) if self.state.handle == NULL else 0)
                 or vendor.cudnnSetStream(self.state.handle, section.stream.handle),
             )
         check(status)

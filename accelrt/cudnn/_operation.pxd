@@ -63,7 +63,7 @@ cdef class Operation(Handle):
     cdef void* descriptor(self, Create create, Release destroy) except NULL
     cdef cudnnTensorDescriptor_t tensor(self, const Shape* shape) except NULL
     cdef int prepare(self, Status (*step)(OperationState*) noexcept nogil) except -1
-    cdef void* take_array(self, Operands* operands, object array, const Shape* shape, int wanted, str name) except NULL
+    cdef void* take_array(self, Operands* operands, array, const Shape* shape, int wanted, str name) except? NULL
     cdef int take_ends(self, Operands* operands, Run* run, object x, object out) except -1
     cdef int take_arrays(self, Operands* operands, Run* run, void** arguments) except -1
     cdef int enqueue_run(self, void** arguments) except -1
@@ -72,6 +72,7 @@ cdef class Operation(Handle):
 
 
 cdef Shape as_fixed_shape(object value, int ndim, str name) except *
+cdef bint read_batch(Shape* shape, object x_shape) except -1
 cdef tuple tuple_of(const Shape* shape)
 cdef tuple as_pair(object value, int least, str name)
 cdef int refuse_overlap(const Operands* operands, int first) except -1

@@ -61,6 +61,14 @@ cdef Shape as_fixed_shape(object value, int ndim, str name) except *:
     return shape
 
 
+cdef bint read_batch(Shape* shape, object x_shape) except -1:
+    """Whether it is empty. cuDNN refuses that, so it is then prepared for one image."""
+    cdef tuple extents = as_shape(x_shape, "x_shape")
+    cdef bint is_empty = len(extents) == 4 and extents[0] == 0 and 0 not in extents[1:]
+    shape[0] = as_fixed_shape((1, *extents[1:]) if is_empty else extents, 4, "x_shape")
+    return is_empty
+
+
 cdef tuple tuple_of(const Shape* shape):
     return tuple([shape.extents[axis] for axis in range(shape.ndim)])
 
@@ -100,7 +108,7 @@ cdef Status run_step(const Work* work, void* run) noexcept nogil:
     if work.capture and operation.workspace_bytes:  # the graph may be launched beside a direct run
         status = need_scratch(section, work.capture, operation.workspace_bytes)
         workspace = section.scratch.ptr
-    if status == 0:
+    if status == 0 and operation.x.extents[0]:
         relaxed = relax()  # a first run loads or compiles kernels
         status = unbind(relaxed, operation.enqueue(operation, <Run*>run, workspace))
     lock_release(&section.lock)
@@ -108,7 +116,7 @@ cdef Status run_step(const Work* work, void* run) noexcept nogil:
 
 
 cdef Status operation_run(OperationState* operation, const Run* run) noexcept nogil:
-    if run.x == NULL or run.out == NULL:
+    if (run.x == NULL or run.out == NULL) and operation.x.extents[0]:
         return refused(NULL_POINTER)
     return run_alone(&operation.resource, operation.dnn.section.stream, run_step, <void*>run)
 
@@ -189,7 +197,7 @@ cdef class Operation(Handle):
         self.require_open()
         return self.dnn.stream
 
-    cdef void* take_array(self, Operands* operands, object array, const Shape* shape, int wanted, str name) except NULL:
+    cdef void* take_array(self, Operands* operands, array, const Shape* shape, int wanted, str name) except? NULL:
         cdef Span span
         cdef int axis
         take_operand(operands, array, &span, wanted, name)

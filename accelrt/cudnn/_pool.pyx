@@ -7,7 +7,7 @@ from accelrt._core.dtypes cimport dtype_from
 from accelrt._core.status cimport Status, check
 from accelrt.cuda._dispose cimport Release
 from accelrt.cuda._work cimport Argument
-from accelrt.cudnn._operation cimport Create, Run, as_fixed_shape, tuple_of
+from accelrt.cudnn._operation cimport Create, Run, as_fixed_shape, read_batch, tuple_of
 from accelrt.raw cimport (
     CUDNN_POOLING_AVERAGE_COUNT_EXCLUDE_PADDING,
     CUDNN_POOLING_AVERAGE_COUNT_INCLUDE_PADDING,
@@ -40,7 +40,8 @@ cdef Pool2d prepare_pool(DnnHandle dnn, mode, x_shape, tuple window, tuple strid
     if mode not in MODES:
         raise ValueError(f"mode must be one of {', '.join(MODES)}, not {mode!r}")
     cdef cudnnPoolingMode_t kind = MODES[mode]
-    state.common.x, state.common.enqueue = as_fixed_shape(x_shape, 4, "x_shape"), enqueue_pool
+    cdef bint is_empty = read_batch(&state.common.x, x_shape)
+    state.common.enqueue = enqueue_pool
     for axis in range(2):
         if not padding[axis] < window[axis] <= state.common.x.extents[2 + axis] + 2 * padding[axis]:
             raise ValueError(
@@ -59,6 +60,8 @@ cdef Pool2d prepare_pool(DnnHandle dnn, mode, x_shape, tuple window, tuple strid
     check(status)
     state.common.out = as_fixed_shape(out, 4, "the output's shape")
     state.out_tensor = pool.tensor(&state.common.out)
+    if is_empty:
+        state.common.x.extents[0] = state.common.out.extents[0] = 0
     pool.own(())
     return pool
 

@@ -3,6 +3,7 @@
 cimport cython
 from libc.stdlib cimport calloc, free
 
+from accelrt._core.neuron_memory cimport Touch
 from accelrt._core.resource cimport NEURON_RUNTIME, enter
 from accelrt._core.status cimport check, exception_for, first_failure
 from accelrt.neuron._tensor cimport Tensor
@@ -24,17 +25,23 @@ cdef Status destroy_call(Resource* resource) noexcept nogil:
     for index in range(call.tensor_count):
         status = leave(call.tensors[index], status)
     free(call.tensors)
+    free(call.footprint.touches)
     return status
 
 
 cdef Call new_call(Handle loaded, nrt_model_t* handle, dict inputs, dict outputs):
     cdef Call call = Call.__new__(Call)
+    cdef Tensor tensor
     call.begin(&call.state.resource, NEURON_RUNTIME, loaded.resource, destroy_call)
     call.parent, call.state.model = loaded, handle
     call.own((MappingProxyType(inputs), MappingProxyType(outputs)))
     call.state.tensors = <Resource**>calloc(len(inputs) + len(outputs) + 1, sizeof(Resource*))
-    if call.state.tensors == NULL:
+    cdef Touch* touches = <Touch*>calloc(len(inputs) + len(outputs) + 1, sizeof(Touch))
+    call.state.footprint = Footprint(touches, len(inputs) + len(outputs), len(outputs))
+    if call.state.tensors == NULL or touches == NULL:
         raise MemoryError
+    for index, tensor in enumerate([*outputs.values(), *inputs.values()]):
+        touches[index] = Touch(tensor.state.place, tensor.state.place + tensor.state.nbytes)
     call.fill_set(0, inputs)
     call.fill_set(1, outputs)
     return call
@@ -99,7 +106,10 @@ cdef class Call(Handle):
             raise self.failure(status)
 
     def submit(self):
-        """Start execute() on a native thread, and return a Future. It holds the tensors, and finishes after close()."""
+        """Start execute() on a native thread, and return a Future. It holds the tensors, and finishes after close().
+
+        It comes after the submitted calls that write a tensor which it uses, or use one which it writes.
+        """
         global submit_call
         if submit_call is None:
             from accelrt.neuron import _execution

@@ -7,8 +7,10 @@ Its scheduler is its own, so that executions and transfers never wait for each o
 cimport cython
 
 from accelrt._core cimport vendor
+from accelrt._core.neuron_memory cimport Booking, await_bookings, book, end_booking
 from accelrt._core.resource cimport enter_alone, is_open, leave, leave_unless_last
 from accelrt._core.status cimport CLOSED, Status, check, refused
+from accelrt._core.threads cimport pthread_mutex_init, pthread_mutex_lock, pthread_mutex_t, pthread_mutex_unlock
 from accelrt.cufile._outcome cimport Outcome, Submitted, submit_work
 from accelrt.cufile._job cimport Job, start_task
 from accelrt.cufile._scheduler cimport Scheduler, open_scheduler
@@ -23,14 +25,20 @@ cdef enum:
 cdef struct Task:
     Request request
     CallState* call
+    Booking booking
 
+cdef pthread_mutex_t submitting  # so that calls start in the order of their bookings
+pthread_mutex_init(&submitting, NULL)
 cdef Scheduler scheduler
 check(open_scheduler(&scheduler, THREAD_LIMIT, False))
 
 
 cdef Status execute(Job* job) noexcept nogil:
-    cdef CallState* call = (<Task*>job.requests).call
-    return vendor.nrt_execute(call.model, call.sets[0], call.sets[1])
+    cdef Task* task = <Task*>job.requests
+    await_bookings(&task.call.footprint, &task.booking)
+    cdef Status status = vendor.nrt_execute(task.call.model, task.call.sets[0], task.call.sets[1])
+    end_booking(&task.booking)
+    return status
 
 
 @cython.final
@@ -48,8 +56,16 @@ cdef class Execution(Submitted):
             call = self.call
         return call.failure(status) if status < 0 and call is not None else None
 
+    cdef Status start(self) noexcept:
+        pthread_mutex_lock(&submitting)
+        book(&self.task.booking, &self.task.call.footprint)
+        cdef Status status = Submitted.start(self)
+        pthread_mutex_unlock(&submitting)
+        return status
+
     cdef Status let_go(self) noexcept:
         cdef Call call
+        end_booking(&self.task.booking)  # if it was cancelled
         with cython.critical_section(self):
             call, self.call = self.call, None
         if call is not None and not leave_unless_last(&self.task.call.resource):

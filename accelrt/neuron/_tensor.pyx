@@ -5,6 +5,7 @@ cimport cython
 from accelrt._core cimport vendor
 from accelrt._core.arguments cimport as_count, as_shape, byte_size, element_bytes, rows_at
 from accelrt._core.dtypes cimport OPAQUE, UINT8, dtype_from, dtype_name, numpy_dtype
+from accelrt._core.neuron_memory cimport await_calls_on, new_place
 from accelrt._core.resource cimport Resource, enter, leave
 from accelrt._core.span cimport READABLE, STRIDED, WRITABLE, host_span_from, shape_of
 from accelrt._core.status cimport NEGATIVE_ARGUMENT, NULL_POINTER, OUT_OF_BOUNDS, check, refused
@@ -23,10 +24,17 @@ cdef inline Status enter_range(TensorState* tensor, int64_t offset, int64_t size
     return refused(OUT_OF_BOUNDS) if size > tensor.nbytes - offset else enter(&tensor.resource)
 
 
+cdef inline Status use_range(TensorState* tensor, int64_t offset, int64_t size, bint writes) noexcept nogil:
+    cdef Status status = enter_range(tensor, offset, size)
+    if status == 0:
+        await_calls_on(tensor, offset, size, writes)
+    return status
+
+
 cdef Status tensor_read(TensorState* tensor, void* target, int64_t offset, int64_t size) noexcept nogil:
     if target == NULL and size:
         return refused(NULL_POINTER)
-    return enter_range(tensor, offset, size) or leave(
+    return use_range(tensor, offset, size, False) or leave(
         &tensor.resource, vendor.nrt_tensor_read(tensor.handle, target, offset, size) if size else 0
     )
 
@@ -34,7 +42,7 @@ cdef Status tensor_read(TensorState* tensor, void* target, int64_t offset, int64
 cdef Status tensor_write(TensorState* tensor, const void* source, int64_t offset, int64_t size) noexcept nogil:
     if source == NULL and size:
         return refused(NULL_POINTER)
-    return enter_range(tensor, offset, size) or leave(
+    return use_range(tensor, offset, size, True) or leave(
         &tensor.resource, vendor.nrt_tensor_write(tensor.handle, source, offset, size) if size else 0
     )
 
@@ -42,10 +50,10 @@ cdef Status tensor_write(TensorState* tensor, const void* source, int64_t offset
 cdef Status tensor_copy(
     TensorState* target, int64_t offset, TensorState* source, int64_t source_offset, int64_t size
 ) noexcept nogil:
-    cdef Status status = enter_range(target, offset, size)
+    cdef Status status = use_range(target, offset, size, True)
     if status < 0:
         return status
-    status = enter_range(source, source_offset, size) or leave(
+    status = use_range(source, source_offset, size, False) or leave(
         &source.resource,
         vendor.nrt_tensor_copy(source.handle, source_offset, target.handle, offset, size) if size else 0,
     )
@@ -82,7 +90,7 @@ cdef class Tensor(NeuronMemory):
                 vendor.nrt_tensor_allocate(NRT_TENSOR_PLACEMENT_DEVICE, number, nbytes, "", &self.state.handle),
             )
         check(status)
-        self.state.nbytes = nbytes
+        self.state.nbytes, self.state.place = nbytes, new_place(nbytes)
 
     @staticmethod
     def from_numpy(array, core=0):
@@ -185,7 +193,7 @@ cdef class Tensor(NeuronMemory):
                 ),
             )
         check(status)
-        part.state.nbytes = nbytes
+        part.state.nbytes, part.state.place = nbytes, self.state.place + offset
         return part
 
     def __getitem__(self, index):
@@ -199,8 +207,8 @@ cdef class Tensor(NeuronMemory):
         return self.part(as_count(offset, "offset"), as_shape(shape, "shape"), dtype_from(dtype))
 
     cdef bint overlaps(self, int64_t offset, int64_t size, Tensor other, int64_t other_at, int64_t other_size) noexcept:
-        cdef int64_t distance = self.start + offset - other.start - other_at
-        return self.storage is other.storage and -size < distance < other_size
+        cdef int64_t distance = self.state.place + offset - other.state.place - other_at
+        return size != 0 and other_size != 0 and -size < distance < other_size
 
     def copy_from(self, Tensor source, *, size=None, offset=0, source_offset=0):
         """Copy from another tensor without passing through the host: by default, all of it."""
@@ -232,7 +240,7 @@ cdef class Tensor(NeuronMemory):
                 self.write(chunk[:nbytes - offset], offset)
             return
         with nogil:
-            status = enter(&self.state.resource) or leave(
+            status = use_range(&self.state, 0, nbytes, True) or leave(
                 &self.state.resource, vendor.nrt_tensor_memset(self.state.handle, 0, octet, nbytes) if nbytes else 0
             )
         check(status)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from numbers import Integral
 
 from accelrt._core.loader import load as _load
 from accelrt.errors import CompileError
@@ -58,9 +59,22 @@ def _each_encoded(texts: Iterable[str], name: str) -> list[bytes]:
     return [_encoded(text, f"each of {name}") for text in texts]
 
 
+def _architecture(arch: object) -> str:
+    match arch:
+        case str():
+            return arch
+        case Integral() if not isinstance(arch, bool):
+            return f"sm_{arch}"
+        case (Integral() as major, Integral() as minor) if 0 <= int(minor) <= 9:
+            return f"sm_{major}{minor}"
+        case (major, minor, str() as suffix):
+            return _architecture((major, minor)) + suffix
+    raise ValueError(f'arch must be like "sm_90", 90, (9, 0) or (9, 0, "a"), not {arch!r:.100}')
+
+
 def compile(
     source: str,
-    arch: str | int | tuple[int, int] | None = None,
+    arch: str | int | tuple[int, int] | tuple[int, int, str] | None = None,
     name_expressions: Iterable[str] = (),
     *,
     options: Iterable[str] = (),
@@ -70,17 +84,15 @@ def compile(
 ) -> Program:
     """Compile `source`, or raise CompileError with the log.
 
-    `arch` "sm_90", 90 or a compute capability (9, 0) gives a CUBIN and PTX; "compute_90", or none, gives PTX
-    alone; the option "-dlto" gives LTO IR. `headers` maps the names in #include lines to their text. The toolkit's
-    own headers, such as cuda_fp16.h and CUB, are found after those and `include_dirs`.
+    `arch` "sm_90", 90 or a compute capability (9, 0) gives a CUBIN and PTX, and (9, 0, "a") is "sm_90a". "compute_90",
+    or none, gives PTX alone; the option "-dlto" gives LTO IR. `headers` maps the names in #include lines to their text.
+    The toolkit's own headers, such as cuda_fp16.h and CUB, are found after those and `include_dirs`.
     """
-    if isinstance(arch, tuple):
-        arch = arch[0] * 10 + arch[1]
     if isinstance(include_dirs, str):
         raise TypeError("include_dirs must be a list of folders, not one string")
     flags = [f"--include-path={os.fspath(folder)}" for folder in include_dirs]
     if arch is not None:
-        flags.append(f"--gpu-architecture={f'sm_{arch}' if isinstance(arch, int) else arch}")
+        flags.append(f"--gpu-architecture={_architecture(arch)}")
     code, title = _encoded(source, "source"), _encoded(name, "name")
     encoded_flags = _each_encoded(flags, "arch and include_dirs") + _each_encoded(options, "options")
     header_names = _each_encoded((headers or {}).keys(), "headers")

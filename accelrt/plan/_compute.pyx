@@ -111,7 +111,7 @@ cdef class GraphStep(Step):
 cdef Step graph_step(Graph graph, Stream stream):
     cdef GraphStep step = GraphStep.__new__(GraphStep)
     step.label, step.graph, step.stream = "launch of a graph", graph, stream
-    for memory in graph.memories_for(stream.state):
+    for memory in graph.memories_for(stream.state)[0]:
         step.add_memory(memory, True)  # a graph does not remember which of them it only reads
     return step
 

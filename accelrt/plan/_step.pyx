@@ -5,13 +5,13 @@ from libc.stdint cimport INT64_MAX
 
 from accelrt._core.resource cimport HOST_RUNTIME, Gate, begin_long_call, end_long_call, enter_alone, gate_of, leave
 from accelrt._core.signals cimport poll_signals
-from accelrt._core.span cimport STRIDED, WRITABLE, anchor_of, extent_of
+from accelrt._core.span cimport HOST, STRIDED, WRITABLE, anchor_of, extent_of
 from accelrt._core.status cimport NEGATIVE_ARGUMENT, OUT_OF_RANGE, check, exception_for, refused
 from accelrt.cuda._ledger cimport Ledger, after_work, ledger_of, note_use
-from accelrt.cuda._operand cimport take, take_operand
+from accelrt.cuda._operand cimport take
 from accelrt.cuda._order cimport order_with_producers
 from accelrt.cuda._waits cimport await_bytes, await_uses, settle
-from accelrt.cuda._work cimport Operand, Operands, hold_in_capture, memory_of, with_operands
+from accelrt.cuda._work cimport Operand, Operands, follow_source, hold_in_capture, memory_of, with_operands
 
 
 @cython.final
@@ -38,20 +38,15 @@ cdef int add_accesses(Operands* operands, void* step) except -1:
     for index in range(operands.count):
         operand = &operands.items[index]
         access = new_access(None, memory_of(operand, operands.stream), operand.ptr, operand.extent, operand.written)
-        access.foreign = <object>operand.source if operand.streamed else None
         (<Step>step).accesses.append(access)
     return 0
 
 
-cdef int take_foreign_again(Operands* operands, void* step, void** unused) except -1:
-    """Their libraries may be on other streams by now."""
+cdef int follow_sources(Operands* operands, void* step, void** unused) except -1:
     cdef Access access
-    cdef Span span
     for access in (<Step>step).accesses:
-        if access.foreign is not None:
-            take_operand(operands, access.foreign, &span, STRIDED, "an array")
-            if span.ptr != access.ptr:
-                refuse_moved(<Step>step)
+        if access.memory.is_foreign:
+            follow_source(operands, access.memory)
     return 0
 
 
@@ -65,7 +60,7 @@ cdef int order(Operands* operands, void* producers_first) except -1:
 
 
 cdef int order_foreign(Step step, bint producers_first) except -1:
-    return with_operands(step.stream.state, take_foreign_again, <void*>step, NULL, order, &producers_first)
+    return with_operands(step.stream.state, follow_sources, <void*>step, NULL, order, &producers_first)
 
 
 cdef class Step:
@@ -84,7 +79,7 @@ cdef class Step:
         """Take an array for a step that blocks."""
         owner = take(source, span, wanted, name)
         cdef Access access = new_access(source, owner, span.ptr, extent_of(span), wanted & WRITABLE)
-        access.foreign = source if span.stream != NULL else None
+        access.foreign = source if access.memory is None and (span.device != HOST or span.stream != NULL) else None
         self.accesses.append(access)
         return 0
 

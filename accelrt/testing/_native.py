@@ -30,7 +30,7 @@ class Settings(ctypes.Structure):
     """sim_settings in sim.h."""
 
     _fields_ = (
-        *((name, c_long) for name in ("devices", "transfer_limit")),
+        *((name, c_long) for name in ("devices", "transfer_limit", "registered_aliases")),
         *((name, c_long) for name in ("cufile_version", "cufile_direct", "cufile_may_fall_back")),
         *((name, c_long) for name in ("nrt_minor", "nrt_cores", "nrt_family")),
         ("describe_kernel", DescribeKernel),
@@ -88,11 +88,10 @@ def take_reason(library: str, code: int) -> str:
     """Why this thread's last failed call gave that code, if the simulator knows. It says so once."""
     from accelrt._core._tables import SYMBOLS
 
-    with locked() as simulator:
-        call = (simulator.sim_failed_call(code) or b"").decode()
-        if library != next((owner for owner, symbol, _ in SYMBOLS if symbol == call), None):
-            return ""
-        return str(simulator.sim_take_reason().decode(errors="replace"))
+    call = (core().sim_failed_call(code) or b"").decode()
+    if library != next((owner for owner, symbol, _ in SYMBOLS if symbol == call), None):
+        return ""
+    return str(core().sim_take_reason().decode(errors="replace"))
 
 
 def array_at(address: int, nbytes: int, dtype: str) -> Any:

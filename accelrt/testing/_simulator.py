@@ -46,6 +46,7 @@ class Simulator:
             core.sim_clear_violations()
         self.errors.clear()
         self.limit_transfers(0)
+        self.pose_as_device()
         self.pose_as_cufile()
         self.pose_as_neuron()
 
@@ -118,6 +119,11 @@ class Simulator:
         """Make cuFile move no more than this in one call; 0 lifts the limit."""
         with _native.locked():
             self._settings.transfer_limit = nbytes
+
+    def pose_as_device(self, *, can_use_host_pointer: bool = True) -> None:
+        """Choose whether kernels and batches of copies reach registered memory by the host's address. WSL2's do not."""
+        with _native.locked():
+            self._settings.registered_aliases = not can_use_host_pointer
 
     def pose_as_cufile(
         self, version: tuple[int, int] = (1, 20), *, direct: bool = True, allow_compat_mode: bool = True

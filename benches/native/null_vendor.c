@@ -67,6 +67,12 @@ CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdev
     return null_host_is_pinned ? *(int *)value = CU_MEMORYTYPE_HOST, 0 : CUDA_ERROR_INVALID_VALUE;
 }
 
+cublasStatus_t cublasLtMatmulAlgoCapGetAttribute(const cublasLtMatmulAlgo_t *algorithm,
+                                                 cublasLtMatmulAlgoCapAttributes_t attribute, void *value, size_t size,
+                                                 size_t *written) {
+    return *(int *)value = 1, 0;
+}
+
 cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtMatmulDesc_t product,
                                               cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
                                               cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d,

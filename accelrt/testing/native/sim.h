@@ -74,6 +74,7 @@ int sim_failure(int code); /* for the reason that this call has already given, i
 typedef struct {
     long devices;
     long transfer_limit;
+    long registered_aliases;
     long cufile_version;
     long cufile_direct;
     long cufile_may_fall_back;
@@ -143,6 +144,10 @@ sim_block *sim_block_at(const void *address);
 size_t sim_used_bytes(int device);
 void *sim_device_bytes(const void *address, size_t size); /* NULL, and a violation, unless a device can reach it */
 void *sim_any_bytes(const void *address, size_t size);    /* ordinary host memory will do too */
+bool sim_is_partly_pinned(const void *address, size_t size);
+/* With `registered_aliases` a device knows registered memory by another address than the host's. */
+CUdeviceptr sim_address_for_device(const void *address);
+CUresult sim_address_from_device(CUdeviceptr *address); /* it leaves any other number as it is */
 bool sim_use_workspace(const void *address, size_t size); /* overwrites its start */
 
 /* accesses.c: the bytes that a piece of work touches */
@@ -265,6 +270,18 @@ bool sim_is_blocked_by_capture(const sim_stream *stream); /* the legacy stream i
 CUresult sim_check_implicit(const sim_stream *stream);
 bool sim_is_capturing(void); /* on any stream */
 CUresult sim_unsafe_call(void); /* one that a capture's mode may forbid */
+
+/* A library loads a kernel when a handle first needs it, which is such a call. `choices` are what selects the kernel. */
+enum { SIM_KERNEL_LIMIT = 1024 };
+typedef struct {
+    uint64_t hashes[SIM_KERNEL_LIMIT];
+    size_t count;
+} sim_kernels;
+CUresult sim_need_kernel(sim_kernels *loaded, const long long *choices, size_t count);
+static inline long long sim_alignment(const void *address) {
+    uintptr_t bits = (uintptr_t)address | 256;
+    return bits & -bits;
+}
 
 /* user_objects.c */
 typedef struct {

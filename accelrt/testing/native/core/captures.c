@@ -91,3 +91,13 @@ CUresult sim_unsafe_call(void) {
     }
     return refusal;
 }
+
+CUresult sim_need_kernel(sim_kernels *loaded, const long long *choices, size_t count) {
+    uint64_t hash = 0;
+    for (size_t index = 0; index < count; index++) hash = (hash ^ hash >> 29 ^ choices[index]) * 0x100000001B3;
+    for (size_t index = 0; index < loaded->count; index++)
+        if (loaded->hashes[index] == hash) return CUDA_SUCCESS;
+    TRY(sim_unsafe_call());
+    if (loaded->count < SIM_KERNEL_LIMIT) loaded->hashes[loaded->count++] = hash;
+    return CUDA_SUCCESS;
+}

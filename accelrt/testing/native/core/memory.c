@@ -4,6 +4,7 @@
 #include "core.h"
 
 #define ADDRESS_SPACE ((size_t)64 << 30)
+#define ALIAS_DISTANCE ((CUdeviceptr)1 << 58)
 enum { ALIGNMENT = 256, PAGE = 4096, SMALL_LIMIT = 1 << 20, LARGE_PAGE = 2 << 20, SCRIBBLE_LIMIT = 16 << 20 };
 enum { FREEING_LIMIT = 256 << 20 }; /* beyond it a stream runs, so that the host gets its memory back */
 
@@ -174,6 +175,28 @@ void *sim_device_bytes(const void *address, size_t size) {
 void *sim_any_bytes(const void *address, size_t size) {
     bool on_device = space && (const char *)address >= space && (const char *)address < space + ADDRESS_SPACE;
     return on_device ? sim_device_bytes(address, size) : (void *)address;
+}
+
+bool sim_is_partly_pinned(const void *address, size_t size) {
+    const sim_block *block = sim_block_from(address);
+    if (!block || block->kind == SIM_DEVICE || block->address >= (const char *)address + size) return false;
+    return size > sim_bytes_from(address);
+}
+
+static bool has_alias(CUdeviceptr address) {
+    const sim_block *block = sim.registered_aliases ? sim_block_at((void *)address) : NULL;
+    return block && block->kind == SIM_REGISTERED;
+}
+
+CUdeviceptr sim_address_for_device(const void *address) {
+    return (CUdeviceptr)address + (has_alias((CUdeviceptr)address) ? ALIAS_DISTANCE : 0);
+}
+
+CUresult sim_address_from_device(CUdeviceptr *address) {
+    if (has_alias(*address))
+        return sim_violation(CUDA_ERROR_ILLEGAL_ADDRESS, "this device cannot use the host's address of registered memory");
+    if (has_alias(*address - ALIAS_DISTANCE)) *address -= ALIAS_DISTANCE;
+    return CUDA_SUCCESS;
 }
 
 bool sim_use_workspace(const void *address, size_t size) {

@@ -71,7 +71,13 @@ void sim_forget_reasons(void) { era++; }
 
 void sim_give_reason(int code, const char *text) { sim_fail(code, "%s", text); }
 
-const char *sim_failed_call(int code) { return code && reason.code == code && reason.era == era ? reason.call : NULL; }
+/* It takes the lock itself, since an interrupt in Python could leave that held. */
+const char *sim_failed_call(int code) {
+    sim_lock();
+    const char *call = code && reason.code == code && reason.era == era ? reason.call : NULL;
+    sim_unlock();
+    return call;
+}
 
 const char *sim_take_reason(void) {
     reason.code = 0;

@@ -11,6 +11,7 @@ typedef struct {
     cublasMath_t math;
     void *workspace;
     size_t workspace_size;
+    sim_kernels kernels;
 } blas;
 
 typedef struct {
@@ -157,6 +158,11 @@ static cublasStatus_t enqueue(blas *found, gemm job, const void *alpha, const vo
     job.alpha = sim_scale(alpha, job.type), job.beta = sim_scale(beta, job.type);
     job.workspace = found->workspace, job.workspace_size = found->workspace_size;
     if (!job.m || !job.n) return CUBLAS_STATUS_SUCCESS;
+    long long choices[] = {job.m, job.n, job.k, job.batch, job.type, job.tf32, job.beta != 0,
+                           job.a.leading, job.a.transposed, sim_alignment(job.a.address),
+                           job.b.leading, job.b.transposed, sim_alignment(job.b.address),
+                           job.c.leading, sim_alignment(job.c.address)};
+    if (sim_need_kernel(&found->kernels, choices, SIM_COUNT(choices))) return sim_failure(CUBLAS_STATUS_NOT_INITIALIZED);
     sim_access accesses[] = {
         access_to(&job, &job.a, SIM_READS, job.m, job.k),
         access_to(&job, &job.b, SIM_READS, job.k, job.n),

@@ -10,6 +10,11 @@ enum { MATRICES = 4, TENSOR_CORE_ALIGNMENT = 16, WORKSPACE_ALIGNMENT = 256, SPLI
 enum { A, B, C, D };
 
 typedef struct {
+    CUcontext context;
+    sim_kernels kernels;
+} library;
+
+typedef struct {
     cudaDataType type;
     uint64_t rows, columns;
     int64_t leading;
@@ -28,7 +33,7 @@ typedef struct {
 } preference;
 
 typedef struct {
-    uint64_t mark, workspace_size, alignments[MATRICES], unused[2];
+    uint64_t mark, workspace_size, alignments[MATRICES], only_in_place, unused;
 } algorithm;
 
 typedef struct {
@@ -56,14 +61,14 @@ size_t cublasLtGetCudartVersion(void) { return 13000; }
 cublasStatus_t cublasLtCreate(cublasLtHandle_t *handle) {
     SIM_MAY_FAIL(CUBLAS_STATUS_ALLOC_FAILED);
     if (sim_require(NULL) || sim_unsafe_call()) return sim_failure(CUBLAS_STATUS_NOT_INITIALIZED);
-    *(CUcontext *)sim_new("cuBLASLt handle", sizeof(CUcontext), handle) = sim_current()->handle;
+    ((library *)sim_new("cuBLASLt handle", sizeof(library), handle))->context = sim_current()->handle;
     return CUBLAS_STATUS_SUCCESS;
 }
 
 cublasStatus_t cublasLtDestroy(cublasLtHandle_t handle) {
     SIM_CALL(CUBLAS_STATUS_INTERNAL_ERROR);
-    GET(CUcontext, context, "handle", handle);
-    bool refused = sim_drain(*context) || sim_unsafe_call();
+    GET(library, found, "handle", handle);
+    bool refused = sim_drain(found->context) || sim_unsafe_call();
     sim_delete("cuBLASLt handle", handle);
     return refused ? sim_failure(CUBLAS_STATUS_EXECUTION_FAILED) : injected;
 }
@@ -183,7 +188,8 @@ static cublasStatus_t read_problem(matmul *job, cublasLtHandle_t handle, cublasL
     return CUBLAS_STATUS_SUCCESS;
 }
 
-/* The algorithm relies on every alignment that it was promised, and splits a deep product through its workspace. */
+/* An algorithm relies on every alignment that it was promised, and splits a deep product through its workspace. The
+   best one cannot have C apart from D. The second can, but there is none for a D that is aligned only to its elements. */
 cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtMatmulDesc_t product_handle,
                                               cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
                                               cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d,
@@ -202,9 +208,28 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtM
         if (is_float8(job.layouts[A].type) && wanted->alignments[matrix] < TENSOR_CORE_ALIGNMENT)
             return sim_fail(CUBLAS_STATUS_NOT_SUPPORTED, "float8 needs addresses that are multiples of 16");
     }
-    *results = (cublasLtMatmulHeuristicResult_t){.workspaceSize = chosen.workspace_size}, *count = 1;
-    memcpy(&results->algo, &chosen, sizeof chosen);
+    *count = capacity > 1 && wanted->alignments[D] >= TENSOR_CORE_ALIGNMENT ? 2 : 1;
+    for (int rank = 0; rank < *count; rank++) {
+        chosen.only_in_place = rank == 0;
+        results[rank] = (cublasLtMatmulHeuristicResult_t){.workspaceSize = chosen.workspace_size};
+        memcpy(&results[rank].algo, &chosen, sizeof chosen);
+    }
     return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmulAlgoCapGetAttribute(const cublasLtMatmulAlgo_t *given,
+                                                 cublasLtMatmulAlgoCapAttributes_t attribute, void *value, size_t size,
+                                                 size_t *written) {
+    LT_CALL();
+    algorithm chosen;
+    memcpy(&chosen, given, sizeof chosen);
+    if (chosen.mark != ALGORITHM_MARK) return sim_violation(CUBLAS_STATUS_INVALID_VALUE, "it is no algorithm");
+    if (attribute != CUBLASLT_ALGO_CAP_OUT_OF_PLACE_RESULT_SUPPORT)
+        return sim_fail(CUBLAS_STATUS_NOT_SUPPORTED, "attribute %d is not simulated", attribute);
+    int32_t supported = !chosen.only_in_place;
+    if (written) *written = sizeof supported;
+    if (!value) return sim_failure(CUBLAS_STATUS_INVALID_VALUE);
+    return set(value, size, &supported, sizeof supported);
 }
 
 static char *bytes_of(const matmul *job, int matrix) {
@@ -308,6 +333,14 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t prod
     for (int matrix = A; matrix <= D; matrix++)
         if ((uintptr_t)job.addresses[matrix] % chosen.alignments[matrix])
             return sim_violation(CUBLAS_STATUS_NOT_SUPPORTED, "%c is less aligned than was promised", 'A' + matrix);
+    if (chosen.only_in_place && job.beta && c != d)
+        return sim_violation(CUBLAS_STATUS_NOT_SUPPORTED, "this algorithm needs C and D at one address");
+    if (bias_bytes(&job) && (uintptr_t)job.product.bias % TENSOR_CORE_ALIGNMENT)
+        return sim_violation(CUBLAS_STATUS_EXECUTION_FAILED, "the bias is at a misaligned address");
+    long long choices[] = {job.m, job.n, job.k, job.layouts[A].type, job.layouts[D].type, job.product.epilogue,
+                           job.beta != 0, chosen.alignments[D], chosen.only_in_place};
+    if (sim_need_kernel(&((library *)sim_get("cuBLASLt handle", handle))->kernels, choices, SIM_COUNT(choices)))
+        return sim_failure(CUBLAS_STATUS_NOT_INITIALIZED);
     job.workspace = workspace, job.workspace_size = chosen.workspace_size;
     sim_access accesses[] = {
         access_to(&job, A, SIM_READS),

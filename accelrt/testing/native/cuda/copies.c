@@ -18,6 +18,8 @@ static CUresult run_copy(const void *payload) {
 static CUresult enqueue_copy(void *target, const void *source, size_t size, CUstream stream) {
     if (!size) return CUDA_SUCCESS;
     if (!sim_any_bytes(target, size) || !sim_any_bytes(source, size)) return sim_failure(CUDA_ERROR_INVALID_VALUE);
+    if (sim_is_partly_pinned(target, size) || sim_is_partly_pinned(source, size))
+        return sim_fail(CUDA_ERROR_INVALID_VALUE, "the host's range is only partly pinned");
     copy job = {target, source, size};
     sim_access accesses[] = {sim_span(SIM_WRITES, target, size), sim_span(SIM_READS, source, size)};
     return sim_enqueue(stream, (sim_job){run_copy, &job, sizeof job, accesses, SIM_COUNT(accesses)});
@@ -69,8 +71,12 @@ CUresult cuMemcpyBatchAsync_v2(CUdeviceptr *targets, CUdeviceptr *sources, size_
                 (other != one && share_bytes(targets[one], sizes[one], targets[other], sizes[other])))
                 return sim_violation(CUDA_ERROR_INVALID_VALUE, "copies %zu and %zu depend on each other", one, other);
     }
-    for (size_t index = count; index--;)
-        TRY(enqueue_copy((void *)targets[index], (void *)sources[index], sizes[index], handle));
+    for (size_t index = count; index--;) {
+        CUdeviceptr target = targets[index], source = sources[index];
+        TRY(sim_address_from_device(&target));
+        TRY(sim_address_from_device(&source));
+        TRY(enqueue_copy((void *)target, (void *)source, sizes[index], handle));
+    }
     return CUDA_SUCCESS;
 }
 
@@ -95,6 +101,7 @@ static char *side_of(const CUDA_MEMCPY2D *copy, CUmemorytype type, const void *h
     if (type == CU_MEMORYTYPE_ARRAY || pitch > MAX_PITCH || pitch < x + copy->WidthInBytes) return NULL;
     char *first = (type == CU_MEMORYTYPE_HOST ? (char *)host : (char *)device) + y * pitch + x;
     size_t extent = (copy->Height - 1) * pitch + copy->WidthInBytes;
+    if (sim_is_partly_pinned(first, extent)) return NULL;
     return (type == CU_MEMORYTYPE_DEVICE ? sim_device_bytes : sim_any_bytes)(first, extent) ? first : NULL;
 }
 

@@ -91,6 +91,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     DRIVER_CALL();
     if (attribute < 1 || attribute >= sizeof values / sizeof *values) return sim_failure(CUDA_ERROR_INVALID_VALUE);
     *value = attribute == CU_DEVICE_ATTRIBUTE_PCI_BUS_ID ? device + 1 : values[attribute];
+    if (attribute == CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM) *value = !sim.registered_aliases;
     return check_device(device);
 }
 

@@ -134,11 +134,14 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned int grid_x, unsigned int gri
     sim_access reaches[PARAMETER_LIMIT];
     size_t reach_count = 0;
     for (int index = 0; index < found->count; index++) {
-        const void *address;
+        CUdeviceptr address;
         memcpy(job.values[index], parameters[index],
                found->sizes[index] < VALUE_BYTES ? found->sizes[index] : VALUE_BYTES);
         memcpy(&address, job.values[index], sizeof address);
-        if (found->sizes[index] == sizeof address && sim_block_at(address)) reaches[reach_count++] = sim_reach(address);
+        if (found->sizes[index] == sizeof address) TRY(sim_address_from_device(&address));
+        memcpy(job.values[index], &address, sizeof address);
+        if (found->sizes[index] == sizeof address && sim_block_at((void *)address))
+            reaches[reach_count++] = sim_reach((void *)address);
     }
     size_t size = offsetof(launch, values) + found->count * VALUE_BYTES;
     return sim_enqueue(stream, (sim_job){run_launch, &job, size, reaches, reach_count});

@@ -80,7 +80,7 @@ static CUresult not_cuda_memory(const void *address) {
 
 CUresult cuMemHostGetDevicePointer_v2(CUdeviceptr *address, void *host, unsigned int flags) {
     DRIVER_CALL();
-    *address = (CUdeviceptr)host;
+    *address = sim_address_for_device(host);
     return sim_block_at(host) ? CUDA_SUCCESS : not_cuda_memory(host);
 }
 
@@ -106,7 +106,9 @@ static CUresult describe(void *value, CUpointer_attribute attribute, CUdeviceptr
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
         *(int *)value = !block->size ? 0 : block->kind == SIM_DEVICE ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST;
         break;
-    case CU_POINTER_ATTRIBUTE_DEVICE_POINTER: *(CUdeviceptr *)value = block->size ? address : 0; break;
+    case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
+        *(CUdeviceptr *)value = block->size ? sim_address_for_device((void *)address) : 0;
+        break;
     case CU_POINTER_ATTRIBUTE_HOST_POINTER: *(CUdeviceptr *)value = block->kind == SIM_DEVICE ? 0 : address; break;
     case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
     case CU_POINTER_ATTRIBUTE_IS_MANAGED: *(bool *)value = false; break;

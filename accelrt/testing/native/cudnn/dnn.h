@@ -5,6 +5,7 @@
 typedef struct {
     CUcontext context;
     CUstream stream;
+    sim_kernels kernels;
 } dnn;
 
 /* Packed, with extents of 1 past `ndim`. A filter is one too. */
@@ -39,7 +40,8 @@ static inline bool uses_tf32(cudnnDataType_t dtype, cudnnMathType_t math) {
 double activate(cudnnActivationMode_t mode, double value);
 /* y = alpha * values + beta * y. It frees `values`, which is NULL after a bad address. */
 CUresult blend_into(void *y, const tensor *of, double *values, double alpha, double beta);
-cudnnStatus_t enqueue(const dnn *handle, sim_job work);
+cudnnStatus_t initialise_parts(void);
+cudnnStatus_t enqueue(dnn *handle, sim_job work);
 
 #define DNN_CALL() SIM_MAY_FAIL(CUDNN_STATUS_INTERNAL_ERROR)
 #define GET(type, name, handle) \
@@ -51,6 +53,7 @@ cudnnStatus_t enqueue(const dnn *handle, sim_job work);
 #define DESCRIPTOR(Name, type) \
     cudnnStatus_t cudnnCreate##Name##Descriptor(cudnn##Name##Descriptor_t *handle) { \
         DNN_CALL(); \
+        if (initialise_parts()) return sim_failure(CUDNN_STATUS_NOT_INITIALIZED); \
         sim_new("cuDNN " #type, sizeof(type), handle); \
         return CUDNN_STATUS_SUCCESS; \
     } \

@@ -7,10 +7,24 @@ SIM_STAND_IN;
 
 size_t cudnnGetVersion(void) { return 92900; }
 size_t cudnnGetCudartVersion(void) { return 13000; }
-cudnnStatus_t cudnnGraphVersionCheck(void) { return CUDNN_STATUS_SUCCESS; }
-cudnnStatus_t cudnnOpsVersionCheck(void) { return CUDNN_STATUS_SUCCESS; }
-cudnnStatus_t cudnnCnnVersionCheck(void) { return CUDNN_STATUS_SUCCESS; }
-cudnnStatus_t cudnnAdvVersionCheck(void) { return CUDNN_STATUS_SUCCESS; }
+
+/* A version check initialises the driver and a sub-library. Without one, the first use of a descriptor has to. */
+cudnnStatus_t initialise_parts(void) {
+    static bool initialised;
+    if (!initialised && sim_unsafe_call()) return sim_failure(CUDNN_STATUS_NOT_INITIALIZED);
+    initialised = true;
+    return CUDNN_STATUS_SUCCESS;
+}
+
+#define VERSION_CHECK(part) \
+    cudnnStatus_t cudnn##part##VersionCheck(void) { \
+        DNN_CALL(); \
+        return initialise_parts(); \
+    }
+VERSION_CHECK(Graph)
+VERSION_CHECK(Ops)
+VERSION_CHECK(Cnn)
+VERSION_CHECK(Adv)
 
 cudnnStatus_t cudnnCreate(cudnnHandle_t *handle) {
     DNN_CALL();
@@ -35,8 +49,10 @@ cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, CUstream stream) {
     return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t enqueue(const dnn *handle, sim_job work) {
-    bool failed = sim_require(handle->context) || sim_enqueue(handle->stream, work);
+cudnnStatus_t enqueue(dnn *handle, sim_job work) {
+    long long choices[] = {(long long)work.action, work.accesses[0].size, work.accesses[1].size};
+    bool failed = sim_require(handle->context) || sim_need_kernel(&handle->kernels, choices, SIM_COUNT(choices)) ||
+                  sim_enqueue(handle->stream, work);
     return failed ? sim_failure(CUDNN_STATUS_EXECUTION_FAILED) : CUDNN_STATUS_SUCCESS;
 }
 
