@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 RUN = $(VENV)/bin/python
 
-.PHONY: demo demo-torch test test-packaging test-thread-engine test-vendor test-torch test-cuda12 test-vllm bench bench-vllm reference hardware hardware-pack soak lint build clean
+.PHONY: demo demo-torch test test-packaging test-thread-engine test-vendor test-torch test-cuda12 test-vllm bench bench-vllm reference hardware hardware-bench hardware-pack soak lint build clean
 .PRECIOUS: $(VENV)/has-% $(VENV)-%/ready
 
 demo: build $(VENV)/has-demo
@@ -39,7 +39,7 @@ bench-vllm: build $(VENV)-vllm/ready
 reference: build $(VENV)/has-docs
 	$(RUN) -m sphinx --quiet --fail-on-warning --fresh-env docs/reference build/reference
 
-# On a connected machine: put all that `make hardware` needs in .hardware.
+# On a connected machine: put what the next two need in .hardware and .hardware-bench.
 hardware-pack: $(VENV)/has-build $(VENV)/has-demo $(VENV)/has-reference
 	$(RUN) -m tools.hardware.pack $(ARGS)
 
@@ -47,6 +47,10 @@ hardware-pack: $(VENV)/has-build $(VENV)/has-demo $(VENV)/has-reference
 REPORT ?= build/hardware-report.txt
 hardware:
 	@$(PYTHON) -m tools.hardware.run --report "$(REPORT)" $(ARGS)
+
+hardware-bench: REPORT = build/hardware-bench-report.txt
+hardware-bench:
+	@$(PYTHON) -m tools.hardware.run --report "$(REPORT)" --parts benchmarks $(ARGS)
 
 soak: build
 	$(RUN) tests/soak.py $(ARGS)

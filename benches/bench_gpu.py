@@ -170,6 +170,7 @@ def test_resnet18(compare: Any) -> None:
 
 @pytest.fixture
 def checkpoint(tmp_path: Path) -> Iterator[Path]:
+    """It has 1 GiB, so a case that may skip must do that first."""
     values = np.random.default_rng(0).random(1 << (14 if SIMULATED else 22), "float32")
     save_file({f"layer.{index}": values + index for index in range(64)}, path := tmp_path / "model.safetensors")
     yield path
@@ -190,12 +191,16 @@ def race_once(compare: Any, title: str, steps: dict[str, Step], stream: cuda.Str
     return compare(title, {name: once(step) for name, step in steps.items()}, "ms", 5)
 
 
-@pytest.mark.parametrize("backend", ["posix", "cufile"])
-def test_file_to_device(compare: Any, stream: cuda.Stream, checkpoint: Path, backend: str) -> None:
+@pytest.fixture(params=["posix", "cufile"])
+def backend(request: pytest.FixtureRequest, tmp_path: Path) -> str:
     try:
-        cufile.File(checkpoint, "r", backend, device=0).close()
+        cufile.File(tmp_path / "probe", "w+", request.param, device=0).close()
     except accelrt.Error as error:
         pytest.skip(str(error))
+    return str(request.param)
+
+
+def test_file_to_device(compare: Any, stream: cuda.Stream, backend: str, checkpoint: Path) -> None:
     size = checkpoint.stat().st_size
     pinned, target, spare = cuda.empty_pinned(size, "uint8"), cuda.empty(size, "uint8"), cuda.empty(size, "uint8")
     with cufile.File(checkpoint, "r", backend, device=0) as file:
@@ -228,7 +233,13 @@ LOADERS: dict[str, Callable[[Path], dict[str, Any]]] = {
 }
 
 
-@pytest.mark.parametrize("rival", ["a bare pinned copy", *LOADERS])
+def needing(name: str) -> Any:
+    return pytest.param(
+        name, marks=pytest.mark.skipif(not (torch and find_spec(name)), reason=f"needs {name} and torch")
+    )
+
+
+@pytest.mark.parametrize("rival", ["a bare pinned copy", *map(needing, LOADERS)])
 def test_checkpoint_to_device(compare: Any, stream: cuda.Stream, checkpoint: Path, rival: str) -> None:
     """Each peer has a race of its own, so that one that fails here hides no other."""
     size, expected = checkpoint.stat().st_size, safetensors.load(checkpoint)
@@ -238,11 +249,9 @@ def test_checkpoint_to_device(compare: Any, stream: cuda.Stream, checkpoint: Pat
         targets = {name: cuda.empty(array.shape) for name, array in expected.items()}
         steps["accelrt load"] = lambda: safetensors.load(checkpoint, 0)
         steps["accelrt load_into"] = lambda: safetensors.load_into(checkpoint, targets) and targets
-    elif torch and find_spec(rival):
+    else:
         steps["accelrt load"] = lambda: safetensors.load(checkpoint, "cuda", framework="torch")
         steps[rival] = lambda: LOADERS[rival](checkpoint)
-    else:
-        pytest.skip(f"needs {rival}, and torch with a GPU")
     for step in steps.values():
         loaded = step()
         assert all(np.array_equal(cuda.view(loaded[name]).numpy(), array) for name, array in expected.items())

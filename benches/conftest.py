@@ -50,7 +50,8 @@ def compare(benchmark, request):
 
     yield run
     # They travel with the test's report, so that a later crash cannot lose them.
-    request.node.user_properties += [("figures", "\n".join(each.lines())) for each in comparisons[first:]]
+    if request.config.getoption("--gpu"):
+        request.node.user_properties += [("figures", (cuda.Device(0).name, each.row())) for each in comparisons[first:]]
 
 
 @pytest.fixture

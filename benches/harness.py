@@ -41,11 +41,20 @@ class Comparison:
         extra = (self.seconds[ours] - self.seconds[peer]) * 1e9
         self.judge(f"{ours} takes {extra:.2f} ns more than {peer} (aim: {aim:g} at most)", extra <= aim)
 
+    def times(self) -> dict[str, float]:
+        scale = {"ns": 1e9, "us": 1e6, "ms": 1e3}[self.unit]
+        return {name: seconds * scale for name, seconds in self.seconds.items()}
+
     def lines(self):
         yield self.title
-        scale = {"ns": 1e9, "us": 1e6, "ms": 1e3}[self.unit]
-        yield from (f"  {seconds * scale:10.1f} {self.unit}  {name}" for name, seconds in self.seconds.items())
+        yield from (f"  {time:10.1f} {self.unit}  {name}" for name, time in self.times().items())
         yield from (f"  {verdict}" for verdict in self.verdicts)
+
+    def row(self) -> str:
+        """For a table in Markdown."""
+        times = "; ".join(f"{name} {time:,.1f} {self.unit}" for name, time in self.times().items())
+        verdicts = [f"**missed: {each[7:]}**" if each.startswith("MISSED") else each[7:] for each in self.verdicts]
+        return f"| {self.title} | {times} | {'; '.join(verdicts)} |"
 
 
 def statement(code, names, number=20_000):

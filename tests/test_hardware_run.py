@@ -4,12 +4,13 @@ import json
 import platform
 import sys
 import time
+import zipfile
 from pathlib import Path
 
 import pytest
 from support import ROOT, compile_library, run
 
-from tools.hardware import pack, tree
+from tools.hardware import pack, tree, wheels
 from tools.hardware.report import Outcome, Report
 from tools.hardware.suite import run_suite
 from tools.hardware.workspace import Workspace
@@ -26,7 +27,9 @@ def test_crash(): os.abort()
 def test_hang(): time.sleep(1000)
 def test_failure(): spoiled.append(1); assert 1 + 1 == 3
 def test_skip(): pytest.skip("not today")
-def test_after_them(record_property): record_property("figures", "12 ns"); assert not spoiled
+def test_after_them(record_property):
+    record_property("figures", ("an H100", "| a launch | 12 ns | |")), record_property("answer", ("Why?", "So."))
+    assert not spoiled
 """
 
 
@@ -53,7 +56,8 @@ def test_it_goes_on_past_a_crash_a_hang_and_a_failure(workspace: Workspace, tmp_
 
     report = Report(tmp_path / "report.txt", "A title", ["tests", "benchmarks"])
     report.add("tests", outcome)
-    for expected in ("tests      FAILED", "benchmarks NOT RUN", "12 ns", "not today", "(1 + 1) == 3", "is_absent"):
+    notes = "## On an H100\n\n| Work | Times | Result |\n|---|---|---|\n| a launch | 12 ns | |\n", "Q: Why?\nA: So."
+    for expected in ("tests      FAILED", "benchmarks NOT RUN", *notes, "not today", "(1 + 1) == 3", "is_absent"):
         assert expected in report.path.read_text()
     assert not report.passed
 
@@ -105,3 +109,17 @@ def test_packing_refuses_too_much_and_replaces_only_a_pack(tmp_path: Path) -> No
     with pytest.raises(SystemExit, match="must stay under 64 MiB"):
         pack.install(staged, target)
     assert [path.name for path in target.iterdir()] == ["manifest.json"]
+
+
+def test_a_wheel_is_taken_only_where_the_machine_has_nothing_that_will_do(tmp_path: Path) -> None:
+    needs = {"pytest": [], "pluggy": [], "absent": ["pluggy", "helper", "other; extra == 'all'"], "helper": []}
+    for name, requirements in (needs | {"peer": ["helper", "cupy-for-nobody"]}).items():
+        with zipfile.ZipFile(tmp_path / f"{name}-999-py3-none-any.whl", "w") as wheel:
+            wheel.writestr(f"{name}-999.dist-info/METADATA", "".join(f"Requires-Dist: {r}\n" for r in requirements))
+
+    def chosen(*requirements):
+        choice = wheels.choose(tmp_path, list(requirements))
+        return [wheel.name.partition("-")[0] for wheel in choice.wheels], choice.unmet
+
+    assert chosen("pytest>=9", "absent") == (["absent", "helper"], {})
+    assert chosen("pytest>=999", "peer") == (["pytest"], {"peer": "cupy-for-nobody"})

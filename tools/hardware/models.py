@@ -15,6 +15,7 @@ FILES = {
     ("timm/resnet18.a1_in1k", "model.safetensors"): "",
     ("microsoft/resnet-50", "config.json"): "",
 }
+FOR_BENCHMARKS = [("timm/resnet18.a1_in1k", "model.safetensors")]
 NOTE = "only the tensors that are used; matrices and filters were rounded to float16, and widened to float32 again"
 _REVISION = "0" * 40  # these are not the bytes of any commit of the hub's
 
@@ -28,11 +29,12 @@ def _narrowed(tensor: NDArray[Any]) -> NDArray[Any]:
     return tensor.astype("float16") if tensor.dtype == np.float32 and tensor.ndim > 1 else tensor
 
 
-def pack(target: Path) -> None:
+def pack(target: Path, files: list[tuple[str, str]]) -> None:
     from huggingface_hub import hf_hub_download
     from safetensors.numpy import load_file
 
-    for (repository, name), ending in FILES.items():
+    for repository, name in files:
+        ending = FILES[repository, name]
         source, folder = hf_hub_download(repository, name), target / _folder_name(repository)
         folder.mkdir(parents=True, exist_ok=True)
         if name.endswith(".safetensors"):
@@ -65,6 +67,8 @@ def unpack(packed: Path, cache: Path) -> None:
     """Lay the files out as the hub's cache, where hf_hub_download finds them offline."""
     for repository, name in FILES:
         source, folder = packed / _folder_name(repository) / name, snapshot(cache, repository)
+        if not source.parent.exists():
+            continue
         folder.mkdir(parents=True, exist_ok=True)
         (references := folder.parents[1] / "refs").mkdir(exist_ok=True)
         (references / "main").write_text(_REVISION)

@@ -1,4 +1,7 @@
-"""Put the wheels and the models that `make hardware` needs in one folder. This step needs the network."""
+"""Put what `make hardware` needs in one folder, and what `make hardware-bench` needs in another. It uses the network.
+
+Each is small enough to travel with the tree.
+"""
 
 import argparse
 import json
@@ -9,7 +12,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tools.hardware import models, tree
+from tools.hardware import models, tree, wheels
 
 LIMIT = 64 << 20
 _GLIBC_MINORS = range(17, 29)  # pip matches each tag exactly
@@ -22,8 +25,7 @@ def download_wheels(target: Path, python: str, machine: str, requirements: str, 
     done = subprocess.run([*command, "-r", tree.ROOT / "requirements" / requirements], capture_output=True, text=True)
     if done.returncode:
         sys.exit(f"pip could not download the wheels of {requirements}:\n{done.stderr}")
-    # The machine's torch needs the machine's NumPy, and hf_xet serves only to download.
-    for wheel in (*target.glob("numpy-*"), *target.glob("hf_xet-*")):
+    for wheel in [wheel for name in wheels.NEVER_PACKED for wheel in target.glob(f"{name}-*")]:
         wheel.unlink()
 
 
@@ -45,19 +47,25 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="make hardware-pack", description=__doc__)
     parser.add_argument("--python", default="3.12", help="the other machine's Python (default %(default)s)")
     parser.add_argument("--machine", default=platform.machine(), help="its processor (default %(default)s)")
-    parser.add_argument("--kvikio", action="store_true", help="bring KvikIO as a peer; it needs CUDA 13 there")
-    parser.add_argument("--pack", type=Path, default=tree.PACK, help="the folder to make (default .hardware)")
+    parser.add_argument(
+        "--kvikio", action=argparse.BooleanOptionalAction, default=True, help="bring KvikIO, which needs CUDA 13 there"
+    )
+    parser.add_argument("--pack", type=Path, default=tree.PACK, help="the first folder to make (default .hardware)")
     options = parser.parse_args()
+    manifest = {"python": options.python, "machine": options.machine, "commit": tree.commit()}
     with TemporaryDirectory() as scratch:
-        staged = Path(scratch, "pack")
-        download_wheels(staged / "wheels", options.python, options.machine, "hardware.txt")
-        if options.kvikio:
-            download_wheels(staged / "wheels", options.python, options.machine, "hardware-kvikio.txt", "--no-deps")
-        models.pack(staged / "models")
-        manifest = {"python": options.python, "machine": options.machine, "commit": tree.commit()}
-        (staged / "manifest.json").write_text(json.dumps(manifest))
-        total = install(staged, options.pack)
-    print(f"Packed {options.pack} for Python {options.python}. With the tree it takes {total / 2**20:.1f} MiB.")
+        for_tests, for_benchmarks = Path(scratch, "tests"), Path(scratch, "benchmarks")
+        download_wheels(for_tests / "wheels", options.python, options.machine, "hardware.txt")
+        (for_tests / "manifest.json").write_text(json.dumps(manifest))
+        shutil.copytree(for_tests, for_benchmarks)
+        download_wheels(for_benchmarks / "wheels", options.python, options.machine, "hardware-peers.txt", "--no-deps")
+        for wheel in [] if options.kvikio else list(for_benchmarks.glob("wheels/*kvikio*")):
+            wheel.unlink()
+        models.pack(for_tests / "models", list(models.FILES))
+        models.pack(for_benchmarks / "models", models.FOR_BENCHMARKS)
+        for staged, target in ((for_tests, options.pack), (for_benchmarks, tree.bench_pack(options.pack))):
+            total = install(staged, target)
+            print(f"Packed {target} for Python {options.python}. With the tree it takes {total / 2**20:.1f} MiB.")
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from importlib.util import find_spec
 
-from tools.hardware import models, tree
+from tools.hardware import models, tree, wheels
 from tools.hardware.report import Outcome, shortened
 from tools.hardware.suite import run_suite
 from tools.hardware.workspace import Ending, Workspace
@@ -26,7 +26,11 @@ _NEEDS = {
     "resnet18": "matplotlib",
     "torch_stream": "torch",
 }
-_PACKAGES = re.compile("numpy|torch|safetensors|cupy.*|cuda-bindings|nvidia-(cublas|cudnn|cufile|cuda-nvrtc).*")
+_PACKAGES = re.compile(
+    "numpy|torch|transformers|huggingface.hub|safetensors|cupy.*|cuda-bindings|nvidia-(cublas|cudnn|cufile|cuda-nvrtc).*"
+)
+_BENCHMARK_SECONDS = 240  # in which transformers can compile its graphs
+_FOR_CUFILE = ("/proc/modules", "/run/udev")
 # accelrt is not yet built, and a machine with no GPU should not have to wait for that.
 _COUNT_GPUS = """
 import ctypes, sys
@@ -41,20 +45,39 @@ def _of_command(name: str, ending: Ending) -> Outcome:
     return Outcome(details=shortened(ending.output), failures=failures)
 
 
+def _wheels(pack: Path) -> wheels.Choice:
+    requirements = wheels.requirements_in("hardware.txt") + wheels.requirements_in("hardware-peers.txt")
+    return wheels.choose(pack / "wheels", requirements)
+
+
+def _lacking_for_cufile() -> list[str]:
+    return [path for path in _FOR_CUFILE if not os.path.exists(path)]
+
+
 def machine(workspace: Workspace, options: Namespace, deadline: float) -> Outcome:
     manifest = json.loads((options.pack / "manifest.json").read_text())
     digest = hashlib.sha256(b"".join((tree.ROOT / path).read_bytes() for path in tree.sources())).hexdigest()
     installed = {f"{each.name} {each.version}" for each in metadata.distributions() if _PACKAGES.fullmatch(each.name)}
-    brought = ("-".join(wheel.name.split("-")[:2]) for wheel in options.pack.glob("wheels/*.whl"))
+    choice = _wheels(options.pack)
+    brought = ("-".join(wheel.name.split("-")[:2]) for wheel in choice.wheels)
     lines = [
         f"Commit: {tree.commit() or 'unknown here'}; the pack was made at {manifest['commit']}",
         f"Digest of the sources: {digest[:12]}",
         f"System: {platform.platform()}, {len(os.sched_getaffinity(0))} cores",
         f"Python: {platform.python_version()} at {sys.executable}",
         f"The machine's packages: {', '.join(sorted(installed))}",
-        f"The pack's packages: {', '.join(sorted(brought))}",
+        f"Taken from the pack, since the machine lacks them or has them too old: {', '.join(sorted(brought)) or 'none'}",
+        *(
+            f"Not here: {name}, for want of {lack}"
+            for name, lack in choice.unmet.items()
+            if "benchmarks" in options.parts
+        ),
         f"The pack's models: {models.NOTE}",
     ]
+    if lacking := _lacking_for_cufile():
+        lines.append(
+            f"The machine lacks {' and '.join(lacking)}, so cuFile runs with the preload tests/usual_machine.c"
+        )
     if shutil.which("nvidia-smi"):
         question = ["--query-gpu=name,driver_version,memory.total,compute_mode", "--format=csv,noheader"]
         lines.append(f"GPU, driver, memory, mode: {workspace.run('nvidia-smi', *question, deadline=deadline).output}")
@@ -71,8 +94,14 @@ def machine(workspace: Workspace, options: Namespace, deadline: float) -> Outcom
 
 def build(workspace: Workspace, options: Namespace, deadline: float) -> Outcome:
     workspace.copy_sources()
-    workspace.unpack(options.pack)
+    workspace.unpack(options.pack, _wheels(options.pack).wheels)
     ending = workspace.python("setup.py", "--quiet", "build_ext", "--inplace", deadline=deadline)
+    if ending.status == 0 and _lacking_for_cufile():
+        library = workspace.folder / "usual_machine.so"
+        ending = workspace.run(
+            "cc", "-shared", "-fPIC", "tests/usual_machine.c", "-o", library, "-ldl", deadline=deadline
+        )
+        workspace.preload = library
     return _of_command("the build", ending)
 
 
@@ -128,4 +157,5 @@ def tests(workspace: Workspace, options: Namespace, deadline: float) -> Outcome:
 def benchmarks(workspace: Workspace, options: Namespace, deadline: float) -> Outcome:
     arguments = ["benches", "-p", "pytest_benchmark.plugin", "--gpu", *(["--simulator"] if options.simulator else [])]
     arguments += shlex.split(options.benchmarks)
-    return run_suite(workspace, arguments, jobs=1, seconds_each=options.test_seconds, deadline=deadline)
+    seconds_each = max(options.test_seconds, _BENCHMARK_SECONDS)
+    return run_suite(workspace, arguments, jobs=1, seconds_each=seconds_each, deadline=deadline)

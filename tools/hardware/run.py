@@ -23,8 +23,8 @@ PARTS: dict[str, tuple[Part, float]] = {
     "doctor": (parts.doctor, 0.1),
     "check": (parts.check, 0.15),
     "examples": (parts.examples, 0.15),
-    "tests": (parts.tests, 0.4),
-    "benchmarks": (parts.benchmarks, 0.3),
+    "tests": (parts.tests, 1),
+    "benchmarks": (parts.benchmarks, 1),
 }
 NEEDED_BY_ALL = ("machine", "build")
 _MOST_JOBS = 12  # each has a context on the GPU, and starts processes that have more
@@ -50,7 +50,8 @@ def _parser() -> argparse.ArgumentParser:
     add, optional = parser.add_argument, [name for name in PARTS if name not in NEEDED_BY_ALL]
     examples, jobs = parts.example_names(), min(len(os.sched_getaffinity(0)), _MOST_JOBS)
     add("--report", type=Path, default=tree.ROOT / "build/hardware-report.txt", help="the file to write")
-    add("--parts", type=_some_of(optional), default=optional, help=f"some of {','.join(optional)}")
+    usual = [name for name in optional if name != "benchmarks"]  # which have a run of their own
+    add("--parts", type=_some_of(optional), default=usual, help=f"some of {','.join(optional)}")
     add("--tests", default="", metavar="ARGUMENTS", help="for pytest, such as --tests='tests/test_file.py -k direct'")
     add("--benchmarks", default="", metavar="ARGUMENTS", help="for pytest, such as --benchmarks='-k gemm'")
     add("--examples", type=_some_of(examples), default=examples, help=f"some of {','.join(examples)}")
@@ -58,7 +59,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--jobs", type=_positive, default=jobs, help="how many tests run at once (default %(default)s)")
     add("--seconds", type=_positive, default=570, help="the limit for the whole run (default %(default)s)")
     add("--test-seconds", type=_positive, default=75, help="the limit for one test (default %(default)s)")
-    add("--pack", type=Path, default=tree.PACK, help="what `make hardware-pack` made (default .hardware)")
+    add("--pack", type=Path, help="what `make hardware-pack` made (default .hardware, or .hardware-bench)")
     add("--keep", type=Path, metavar="FOLDER", help="build there and keep it, so that the next run starts sooner")
     return parser
 
@@ -82,6 +83,7 @@ def run_parts(workspace: Workspace, options: argparse.Namespace, report: Report)
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
+    options.pack = options.pack or (tree.bench_pack(tree.PACK) if options.parts == ["benchmarks"] else tree.PACK)
     if not (options.pack / "manifest.json").exists():
         sys.exit(f"There is no pack in {options.pack}. Run `make hardware-pack` on a connected machine first.")
     title = "A rehearsal on the SIMULATOR: no figure is a device's." if options.simulator else "accelrt on hardware"

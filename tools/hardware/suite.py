@@ -27,8 +27,18 @@ def _unclaimed(folder: Path, records: list[Record]) -> list[str]:
     return sorted(set(collected) - {record["test"] for record in records})
 
 
+def _figures(records: list[Record]) -> Iterator[str]:
+    """A table for docs/performance.md, as it is."""
+    if figures := [each for record in records for each in record.get("figures", ())]:
+        yield f"## On {figures[0][0]}\n\n| Work | Times | Result |\n|---|---|---|"
+        yield from (row for _, row in figures)
+        yield ""
+
+
 def _details(records: list[Record]) -> Iterator[str]:
-    yield from (f"{figures}\n" for record in records for figures in record.get("figures", ()))
+    yield from _figures(records)
+    for question, found in (each for record in records for each in record.get("answer", ())):
+        yield f"Q: {question}\nA: {found}\n"
     reasons = Counter(record["text"] for record in records if record.get("outcome") == "skipped")
     yield from (f"{times:4} x {reason}" for reason, times in reasons.most_common())
     timed = [(record["seconds"], record["test"]) for record in records if "seconds" in record]

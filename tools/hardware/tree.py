@@ -10,6 +10,10 @@ PACK = ROOT / ".hardware"
 _NOT_SOURCES = ("__pycache__", "build", "dist", "*.egg-info", "*.so", "_*.pxi", "_tables.py")
 
 
+def bench_pack(pack: Path) -> Path:
+    return pack.with_name(f"{pack.name}-bench")
+
+
 def _is_source(name: str) -> bool:
     hidden = name.startswith(".") and name != ".ci"
     return not hidden and not any(fnmatch(name, pattern) for pattern in _NOT_SOURCES)

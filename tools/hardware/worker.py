@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 _SECONDS_TO_EXIT = 30
+_NOTES = ("answer", "figures")  # the user properties that go into the report
 
 
 class Worker:
@@ -46,9 +47,9 @@ class Worker:
             outcome, text = "failed", "\n".join([*(report.longreprtext for report in failed), *captured])
         elif skipped := [report.longrepr for report in self.reports if report.skipped]:
             outcome, text = "skipped", skipped[0][2] if isinstance(skipped[0], tuple) else "an expected failure"
-        figures = [value for name, value in item.user_properties if name == "figures"]
+        notes = {kind: [value for name, value in item.user_properties if name == kind] for kind in _NOTES}
         seconds = time.monotonic() - began
-        self._write(path, test=item.nodeid, outcome=outcome, text=text, figures=figures, seconds=seconds)
+        self._write(path, test=item.nodeid, outcome=outcome, text=text, seconds=seconds, **notes)
         return not failed
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:

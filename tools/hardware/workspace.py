@@ -37,6 +37,7 @@ class Workspace:
         self.tree, self.packages, self.hub = folder / "tree", folder / "packages", folder / "hub"
         self.tree.mkdir(parents=True, exist_ok=True)
         self.interrupted = Event()
+        self.preload: Path | None = None
 
     def copy_sources(self) -> None:
         """Unchanged files keep their times, so a kept workspace builds only what is new."""
@@ -50,8 +51,8 @@ class Workspace:
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 copy.write_bytes(content)
 
-    def unpack(self, pack: Path) -> None:
-        for wheel in pack.glob("wheels/*.whl"):
+    def unpack(self, pack: Path, wheels: list[Path]) -> None:
+        for wheel in wheels:
             if not (marker := self.packages / f"{wheel.name}.unpacked").exists():
                 with zipfile.ZipFile(wheel) as archive:
                     archive.extractall(self.packages)
@@ -61,7 +62,9 @@ class Workspace:
     def _environment(self) -> dict[str, str]:
         # The search path, and not a virtual environment, which would hide the machine's NVIDIA wheels.
         paths = (self.tree, self.packages, os.environ.get("PYTHONPATH"))
+        preloads = " ".join(str(path) for path in (os.environ.get("LD_PRELOAD"), self.preload) if path)
         return os.environ | {
+            "LD_PRELOAD": preloads,
             "PYTHONPATH": os.pathsep.join(str(path) for path in paths if path),
             "PYTHONUNBUFFERED": "1",
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",

@@ -1,0 +1,121 @@
+"""The steps of a decode loop and of a KV cache on a real GPU: pytest benches --gpu -k serving"""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytest
+from bench_gpu import SIMULATED, Step, race, race_once, torch, torch_graph
+
+from accelrt import cublas, cuda, cufile
+
+
+def against_each_peer(result: Any) -> None:
+    for name in [] if SIMULATED else list(result.seconds)[1:]:
+        result.faster("accelrt", name)
+
+
+@pytest.mark.parametrize("rows", [1, 64])
+def test_a_lone_layer(compare: Any, rows: int) -> None:
+    width, ours = 32 if SIMULATED else 4096, cuda.Stream()
+    random = np.random.default_rng(0)
+    x, weight, bias = (
+        random.uniform(-1, 1, shape).astype("float16") for shape in ((rows, width), (width, width), width)
+    )
+    layer, on_device = cublas.Blas(ours).linear(x.shape, weight, bias), cuda.to_device(x)
+    out = cuda.empty(layer.out_shape, "float16")
+    steps: dict[str, Step] = {"accelrt": lambda: layer.run(on_device, out)}
+    if torch:
+        their_x, their_weight, their_bias = (torch.from_numpy(array).cuda() for array in (x, weight, bias))
+        their_out, turned = torch.empty_like(their_x), their_weight.T
+        steps["torch.addmm"] = lambda: torch.addmm(their_bias, their_x, turned, out=their_out)
+    against_each_peer(race(compare, f"a float16 layer of {width} features on {rows} rows", steps, 1000, ours))
+    np.testing.assert_allclose(out.numpy(), x.astype("float32") @ weight.T.astype("float32") + bias, atol=0.5)
+
+
+def test_many_copies(compare: Any) -> None:
+    count, size, ours = 8 if SIMULATED else 1024, 32 << 10, cuda.Stream()
+    order = np.random.default_rng(0).permutation(count)
+    host, pool, spare = cuda.empty_pinned((count, size), "uint8"), *(cuda.empty((count, size), "uint8") for _ in "ab")
+    np.asarray(host)[:] = np.arange(count)[:, None] % 251
+    pairs, others = ([(each[page], host[row]) for row, page in enumerate(order)] for each in (pool, spare))
+    steps: dict[str, Step] = {
+        "accelrt": lambda: cuda.copy_many_async(pairs, ours),
+        "a loop of copy_async": lambda: [cuda.copy_async(*pair, ours) for pair in others],
+        "one bare pinned copy": lambda: cuda.copy_async(spare, host, ours),
+    }
+    if torch:
+        their_host, their_pool = torch.from_numpy(host.numpy()).pin_memory(), torch.empty(count, size).byte().cuda()
+        index = torch.from_numpy(order).cuda()
+        steps["torch, by a copy and index_copy_"] = lambda: their_pool.index_copy_(
+            0, index, their_host.cuda(non_blocking=True)
+        )
+    against_each_peer(race(compare, f"{count} scattered pages of 32 KiB, from pinned memory", steps, 10, ours))
+    assert np.array_equal(pool.numpy()[order], host.numpy())
+
+
+@pytest.mark.parametrize("count", [1, 300])
+def test_a_graphs_launch(compare: Any, count: int) -> None:
+    ours, source = cuda.Stream(), cuda.to_device(np.ones(256, "float32"))
+    targets = [cuda.empty(256) for _ in range(count)]
+    with ours.capture() as graph:
+        for target in targets:
+            cuda.copy_async(target, source, ours)
+    steps: dict[str, Step] = {"accelrt": lambda: graph.launch(ours)}
+    if torch:
+        their_source, *their_targets = (torch.ones(256, device="cuda") for _ in range(count + 1))
+        steps["PyTorch"] = torch_graph(lambda: [target.copy_(their_source) for target in their_targets])
+    against_each_peer(race(compare, f"the launch of a graph that copies to {count} arrays", steps, 300, ours))
+    assert all(target.numpy().all() for target in targets)
+
+
+@pytest.mark.parametrize("direction", ["to", "from"])
+def test_pages_by_path(compare: Any, tmp_path: Path, direction: str) -> None:
+    """As vLLM stores a KV cache: each file has a few scattered pages. The files are in the page cache."""
+    files, each, size, ours = 2 if SIMULATED else 256, 32, 32 << 10, cuda.Stream()
+    random = np.random.default_rng(0)
+    pages, values = random.permutation(files * each).reshape(files, each), random.bytes(files * each * size)
+    expected = np.frombuffer(values, "uint8").reshape(-1, size)
+    pool, spare, pinned = cuda.to_device(expected), cuda.to_device(expected), cuda.empty_pinned(expected.shape, "uint8")
+    paths = [tmp_path / f"{number}.bin" for number in range(files)]
+    requests = [
+        (path, pool[page], place * size)
+        for path, row in zip(paths, pages, strict=True)
+        for place, page in enumerate(row)
+    ]
+    with cufile.Queue() as queue, ThreadPoolExecutor(8) as threads:
+        queue.write(requests).result()
+        if direction == "to":
+            pool.fill(0)
+        steps: dict[str, Step] = {
+            "accelrt": lambda: (queue.read if direction == "to" else queue.write)(requests).result(),
+            "a bare pinned copy": lambda: cuda.copy(spare, pinned) if direction == "to" else cuda.copy(pinned, spare),
+        }
+        if torch:
+            steps["torch and a thread pool"] = by_a_thread_pool(threads, expected, pages, paths, direction)
+        title = f"{files} files of {each} pages of 32 KiB, by path, {direction} the device"
+        against_each_peer(race_once(compare, title, steps, ours))
+    assert np.array_equal(pool.numpy(), expected)
+    for path, row in zip(paths, pages, strict=True):
+        assert path.read_bytes() == expected[row].tobytes()
+        path.unlink()
+
+
+def by_a_thread_pool(threads: ThreadPoolExecutor, values: Any, pages: Any, paths: list[Path], direction: str) -> Step:
+    pool, index = torch.from_numpy(values.copy()).cuda(), torch.from_numpy(pages.reshape(-1)).cuda()
+    staged = torch.empty(values.shape, dtype=torch.uint8).pin_memory()
+    parts = staged.numpy().reshape(len(paths), -1)
+
+    def move(path: Path, part: Any) -> None:
+        with path.open("rb" if direction == "to" else "wb", buffering=0) as file:
+            file.readinto(part) if direction == "to" else file.write(part)
+
+    def step() -> None:
+        if direction == "from":
+            staged.copy_(pool[index])
+        list(threads.map(move, paths, parts))
+        if direction == "to":
+            pool.index_copy_(0, index, staged.cuda(non_blocking=True))
+
+    return step
