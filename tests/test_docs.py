@@ -12,7 +12,8 @@ from support import ROOT, add_neff, compile_library, run, run_python, save_file
 
 import accelrt
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+README = ROOT / "README.md"
+PAGES = [README, ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 MODULES = [
     "",
     ".cuda",
@@ -50,6 +51,15 @@ def build_modules(page, folder):
 
 
 @pytest.mark.simulator
+def test_the_readme_runs_as_written_in_an_empty_folder(tmp_path):
+    """Nothing is prepared for it: it makes its own files, and starts the simulator itself."""
+    code = "\n".join(blocks(README, "python"))
+    promised = re.findall(r"^print\(.*\)  # (.*)$", code, re.M)
+    printed = run([sys.executable, "-c", code + "print(accelrt.testing.start().violations)"], cwd=tmp_path).stdout
+    assert printed.splitlines() == [*promised, "[]"]
+
+
+@pytest.mark.simulator
 @pytest.mark.parametrize(
     "page",
     [
@@ -57,7 +67,7 @@ def build_modules(page, folder):
             page, id=page.name, marks=[pytest.mark.vendor] * ("nvrtc.compile(" in "".join(blocks(page, "python")))
         )
         for page in PAGES
-        if blocks(page, "python")
+        if page != README and blocks(page, "python")
     ],
 )
 def test_the_code_runs(page, tmp_path):
@@ -90,6 +100,27 @@ def test_links_lead_somewhere():
     ]
     assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
     assert {str(page.relative_to(ROOT)) for page in PAGES[1:]} <= {link for _, link in links}
+
+
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(encoding="utf-8"), flags=re.M | re.S)
+
+
+def anchors(page):
+    """Those that GitHub gives to the headings. It numbers a heading that is repeated."""
+    names = [
+        re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
+        for heading in re.findall(r"^#+ (.+)$", prose(page), re.M)
+    ]
+    return {
+        f"{name}-{names[:index].count(name)}" if name in names[:index] else name for index, name in enumerate(names)
+    }
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_to_headings_lead_somewhere(page):
+    links = re.findall(r"\]\(([^)#:]*)#([^)]*)\)", prose(page))
+    assert [(link, name) for link, name in links if name not in anchors(page.parent / (link or page.name))] == []
 
 
 def public_members(kind):
