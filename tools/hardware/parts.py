@@ -12,6 +12,7 @@ from argparse import Namespace
 from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from importlib.util import find_spec
+from pathlib import Path
 
 from tools.hardware import models, tree, wheels
 from tools.hardware.report import Outcome, shortened
