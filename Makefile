@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 RUN = $(VENV)/bin/python
 
-.PHONY: demo demo-torch test test-packaging test-thread-engine test-vendor test-torch test-cuda12 test-vllm bench bench-vllm reference hardware hardware-bench hardware-pack soak lint build clean
+.PHONY: demo demo-torch test test-packaging test-thread-engine test-vendor test-torch test-cuda12 test-vllm bench bench-vllm reference hardware hardware-bench hardware-pack soak snapshots lint build clean
 .PRECIOUS: $(VENV)/has-% $(VENV)-%/ready
 
 demo: build $(VENV)/has-demo
@@ -53,12 +53,17 @@ hardware-bench:
 	@$(PYTHON) -m tools.hardware.run --report "$(REPORT)" --parts benchmarks $(ARGS)
 
 soak: build
-	$(RUN) tests/soak.py $(ARGS)
+	PYTHONPATH=tests $(RUN) -m support.soak $(ARGS)
+
+# Add what is new in the API to the lists of what is promised.
+snapshots: build $(VENV)/has-test
+	PYTHONPATH=tests $(RUN) tests/project/test_stable_api.py
+	PYTHONPATH=tests $(RUN) tests/project/test_python_api.py
 
 lint: build $(VENV)/has-lint
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
-	PATH="$(VENV)/bin:$$PATH" cython-lint $$(find accelrt benches examples -name '*.pyx' -o -name '*.pxd')
+	PATH="$(VENV)/bin:$$PATH" cython-lint $$(find accelrt benches examples -name '*.pyx' -o -name '*.pxd' -o -name '[!_]*.pxi')
 	$(RUN) -m mypy
 	$(RUN) -m mypy.stubtest --mypy-config-file pyproject.toml --allowlist tools/stubtest_allowlist.txt accelrt
 
@@ -94,4 +99,4 @@ $(VENV)-vllm/ready: requirements/vllm.txt pyproject.toml $(VENV)-torch/ready
 
 clean:
 	rm -rf build $(VENV) $(VENV)-torch $(VENV)-cuda12 $(VENV)-vllm accelrt/testing/lib
-	find accelrt \( -name '*.so' -o -name '*.pxi' -o -name _tables.py \) -delete
+	find accelrt \( -name '*.so' -o -name '_*.pxi' -o -name _tables.py \) -delete

@@ -8,7 +8,7 @@ from setuptools import Extension, find_packages, setup
 
 sys.path.insert(0, str(Path(__file__).parent))
 from tools.abi import LIBRARIES
-from tools.generate import generate
+from tools.generate import CHECKED_CALLS, generate
 
 JOBS = len(os.sched_getaffinity(0))
 HEADERS = sorted(map(str, [*Path("include").rglob("*.h"), *Path("accelrt").rglob("*.h")]))
@@ -17,6 +17,8 @@ COMPILE_FLAGS = [] if "-fsanitize" in os.environ.get("CFLAGS", "") else ["-O3", 
 CYTHON_FLAGS = [] if "-O0" in os.environ.get("CFLAGS", "") else COMPILE_FLAGS
 DEBUG_MACROS = [] if CYTHON_FLAGS else [("ACCELRT_DEBUG", "1")]  # see _core/invariant.pxd
 GENERATED_CODE_FLAGS = ["-Wno-unused-function", "-Wno-discarded-qualifiers"]
+# Cython writes its own support code once, into this module, and not into each of ours.
+SHARED_UTILITY = Path("accelrt/_cython_utility.c")
 
 DIRECTIVES = {
     "language_level": 3,
@@ -35,11 +37,16 @@ SIMULATED = {"core": "libaccelrt_sim.so", "cudart": "libaccelrt_sim_cudart.so"}
 SIMULATED |= {name: entry.simulated_soname for name, entry in LIBRARIES.items() if entry.simulated_soname}
 
 
+def module_name(source: Path) -> str:
+    return ".".join(source.with_suffix("").parts)
+
+
 def cython_module(source: Path) -> Extension:
     return Extension(
-        ".".join(source.with_suffix("").parts),
+        module_name(source),
         [str(source)],
-        include_dirs=["include", numpy.get_include()],
+        include_dirs=["include", str(Path(CHECKED_CALLS).parent), numpy.get_include()],
+        depends=[CHECKED_CALLS],
         define_macros=[
             ("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION"),
             ("CYTHON_COMPRESS_STRINGS", "0"),  # or importing accelrt imports zlib
@@ -67,13 +74,17 @@ def simulated_library(name: str, soname: str) -> Extension:
 if __name__ == "__main__":  # Cython's worker processes may import this file
     generate()
     Path("accelrt/testing/lib").mkdir(exist_ok=True)
+    # The largest come first, so that no core is left with one of them at the end.
+    sources = sorted(Path("accelrt").rglob("*.pyx"), key=lambda source: (-source.stat().st_size, source))
     setup(
         packages=[*find_packages(include=["accelrt", "accelrt.*"]), "accelrt.include"],
         ext_modules=[
             *cythonize(
-                [cython_module(source) for source in sorted(Path("accelrt").rglob("*.pyx"))],
+                [cython_module(source) for source in (*sources, SHARED_UTILITY)],
                 build_dir="build/cython",
                 compiler_directives=DIRECTIVES,
+                shared_utility_qualified_name=module_name(SHARED_UTILITY),
+                shared_utility_features_disabled=["MemoryView"],
                 nthreads=JOBS,
                 quiet=True,
             ),

@@ -23,31 +23,31 @@ from accelrt._core.status cimport (
     refused,
 )
 from accelrt._core.threads cimport atomic_store
-from accelrt.cublas cimport _blas
-from accelrt.cublas._gemm cimport Gemm, describe_matrix
-from accelrt.cublaslt cimport _linear
-from accelrt.cuda cimport _context, _event, _graph, _kernel, _stream, _stream_steps
-from accelrt.cuda._copy_many cimport enqueue_batch
-from accelrt.cuda._export cimport one_stream_for
+from accelrt._io.file cimport File
+from accelrt._io.queue cimport Queue
+from accelrt._io.scheduler cimport Scheduler, abort_job, accept_job, start_job, submit_job, wait_job
+from accelrt._io.state cimport FileState, Transfer
+from accelrt._io.transfer cimport file_transfer
+from accelrt.cublas cimport _blas, _linear
+from accelrt.cublas._blas cimport Gemm, describe_matrix
+from accelrt.cuda cimport _context, _event, _graph, _kernel, _stream
+from accelrt.cuda._array cimport one_stream_for
+from accelrt.cuda._copy cimport enqueue_batch
 from accelrt.cuda._memory cimport Memory
 from accelrt.cuda._moves cimport Copy, Fill, copy_on, fill_on
 from accelrt.cuda._operand cimport take
-from accelrt.cuda._stream_steps cimport StreamState
-from accelrt.cuda._work cimport Work, run_alone
+from accelrt.cuda._order cimport stream_steps
+from accelrt.cuda._order.stream_steps cimport StreamState
+from accelrt.cuda._order.work cimport Work, run_alone
 from accelrt.cudnn._conv cimport Conv2d
 from accelrt.cudnn._operation cimport OperationState, Run, operation_run
 from accelrt.cudnn._pool cimport Pool2d
 from accelrt.cudnn._rnn cimport Rnn
-from accelrt.cufile._file cimport File
-from accelrt.cufile._job cimport start_job
-from accelrt.cufile._queue cimport Queue
-from accelrt.cufile._scheduler cimport Scheduler, abort_job, accept_job, submit_job, wait_job
-from accelrt.cufile._state cimport FileState, Transfer
-from accelrt.cufile._submission cimport Submission, add_request, close_submission, end_submission, open_submission
-from accelrt.cufile._transfer cimport file_transfer
 from accelrt.neuron cimport _call, _tensor
 from accelrt.plan cimport _plan
 from accelrt.raw cimport CU_FILE_CUDA_DRIVER_ERROR
+
+include "capi_batches.pxi"
 
 
 cdef int api_version() noexcept nogil:
@@ -104,12 +104,12 @@ cdef file_t file_from(object file) except NULL:
 
 
 cdef int64_t file_read(file_t file, void* ptr, int64_t size, int64_t offset, int device) noexcept nogil:
-    cdef Transfer transfer = Transfer(<char*>ptr, size, offset, device, False, False, 0, NULL)
+    cdef Transfer transfer = Transfer(<char*>ptr, size, offset, device, False, False, 0, NULL, NULL)
     return file_transfer(<FileState*>file, &transfer, NULL)
 
 
 cdef int64_t file_write(file_t file, const void* ptr, int64_t size, int64_t offset, int device) noexcept nogil:
-    cdef Transfer transfer = Transfer(<char*>ptr, size, offset, device, True, False, 0, NULL)
+    cdef Transfer transfer = Transfer(<char*>ptr, size, offset, device, True, False, 0, NULL, NULL)
     return file_transfer(<FileState*>file, &transfer, NULL)
 
 
@@ -127,7 +127,8 @@ cdef int64_t add_requests(Submission* submission, request_t* requests, int64_t c
         if request.struct_size != sizeof(request_t):  # the only size that there has been
             return refused(BAD_REQUEST)
         transfer = Transfer(
-            <char*>request.ptr, request.size, request.offset, request.device, submission.job.write, direct, 0, NULL
+            <char*>request.ptr, request.size, request.offset, request.device, submission.job.write, direct, 0,
+            NULL, NULL,
         )
         status = add_request(submission, <FileState*>request.file, request.path, &transfer)
         if status < 0:
@@ -198,7 +199,7 @@ cdef void* stream_handle(stream_t stream) noexcept nogil:
 
 
 cdef int64_t stream_synchronize(stream_t stream) noexcept nogil:
-    return _stream_steps.stream_synchronize(<StreamState*>stream)
+    return stream_steps.stream_synchronize(<StreamState*>stream)
 
 
 cdef int64_t stream_wait(stream_t stream, event_t event) noexcept nogil:

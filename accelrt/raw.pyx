@@ -2,7 +2,7 @@
 
 cimport libc.errno
 
-from accelrt._core.dl cimport slots  # no-cython-lint
+from accelrt._dl cimport slots  # no-cython-lint
 
 
 cdef ssize_t transfer_not_loaded() noexcept nogil:

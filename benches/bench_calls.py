@@ -139,7 +139,7 @@ def test_import(compare, monkeypatch):
         return lambda: float(subprocess.check_output([sys.executable, "-c", code]))
 
     contenders = {"accelrt.cuda": importing("accelrt.cuda"), "cuda.bindings.driver": importing("cuda.bindings.driver")}
-    compare("import", contenders, "ms", 15).faster("accelrt.cuda", "cuda.bindings.driver", 8)
+    compare("import", contenders, "ms", 15).faster("accelrt.cuda", "cuda.bindings.driver", 10)
 
 
 def test_launch(compare):

@@ -155,7 +155,7 @@ def test_resnet18(compare: Any) -> None:
     assert np.isfinite(logits).all()
     steps: dict[str, Step] = {"accelrt": lambda: network.graph.launch(network.stream)}
     if torch:
-        from torch_resnet import torch_resnet
+        from support.torch_resnet import torch_resnet
 
         on_gpu = {name: torch.from_numpy(value).cuda() for name, value in weights.items()}
         x = torch.from_numpy(images).cuda()

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 from support import ROOT, compile_library
-from test_vendor_headers import wheel_library
+from support.wheels import wheel_library
 
 TIMER = """
 import sys, time
@@ -30,7 +30,9 @@ for statement in sys.stdin:
 
 
 def test_many_reads_into_unregistered_memory(compare, tmp_path):
-    preload = compile_library((ROOT / "tests/usual_machine.c").read_text(), tmp_path / "usual_machine.so", "-ldl")
+    preload = compile_library(
+        (ROOT / "tests/support/usual_machine.c").read_text(), tmp_path / "usual_machine.so", "-ldl"
+    )
     environment = {name: value for name, value in os.environ.items() if not name.startswith("ACCELRT_LIB_")}
     environment |= {"LD_PRELOAD": preload, "PYTHONPATH": ROOT, "ACCELRT_LIB_CUFILE": wheel_library("cufile")}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}

@@ -6,10 +6,10 @@ import sysconfig
 import numpy as np
 import pytest
 import support
-from driver import driver  # noqa: F401
 from hypothesis import HealthCheck, settings
-from queues import engine, queue  # noqa: F401
-from system_calls import run_with_faults  # noqa: F401
+from support.driver import driver  # noqa: F401
+from support.queues import engine, queue  # noqa: F401
+from support.system_calls import run_with_faults  # noqa: F401
 
 import accelrt
 from accelrt import cublas, cuda, cufile, neuron, testing

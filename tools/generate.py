@@ -1,18 +1,18 @@
 """Derive the raw layer and the symbol tables from include/abi.
 
-Each function gets a slot in one pointer table, and two ways to call through it:
-the exported function in accelrt.raw, and an inline twin for accelrt's own steps
-that turns the vendor's status into accelrt's.
+Each function gets a slot in one pointer table, and two ways to call through it: the exported function in accelrt.raw,
+and a checked twin for accelrt's own steps, which turns the vendor's status into accelrt's. The twins are inline
+functions of one C header, since Cython would otherwise write all of them out again for each module.
 """
 
 import pprint
+import re
 from collections.abc import Iterator
-from pathlib import Path
 
 from tools import abi
 
-PACKAGE = Path(__file__).resolve().parent.parent / "accelrt"
-BANNER = "# Generated from include/abi by tools/generate.py. Do not edit.\n"
+BANNER = "Generated from include/abi by tools/generate.py. Do not edit."
+CHECKED_CALLS = "build/generated/checked_calls.h"
 
 # What a raw call returns while its slot is empty, by result type.
 NOT_LOADED = {
@@ -29,12 +29,21 @@ NOT_LOADED = {
     "void": "",
 }
 
-# How the inline twin makes a Status of the result. Other results are plain values.
+# The function of _core/vendor.pxd that makes a Status of the result, and its arguments. Other results are plain values.
 TO_STATUS = {
-    **dict.fromkeys(abi.STATUS_TYPES.values(), "from_code"),
-    "CUfileError_t": "from_cufile_error",
-    "ssize_t": "from_cufile_count",
+    **dict.fromkeys(abi.STATUS_TYPES.values(), ("from_code", "result")),
+    "CUfileError_t": ("from_cufile_error", "result.err, result.cu_err"),
+    "ssize_t": ("from_cufile_count", "result"),
 }
+
+CHECKED_PREAMBLE = """
+/* _core/vendor.pxd defines these. */
+static CYTHON_INLINE void *accelrt_slot(int slot);
+static CYTHON_INLINE int64_t accelrt_unsupported(int slot);
+static CYTHON_INLINE int64_t accelrt_from_code(int slot, int code);
+static CYTHON_INLINE int64_t accelrt_from_cufile_error(int slot, int code, int driver_code);
+static CYTHON_INLINE int64_t accelrt_from_cufile_count(int slot, Py_ssize_t count);
+"""
 
 
 def declare_type(item: abi.Enum | abi.Record | abi.Opaque | abi.Alias) -> Iterator[str]:
@@ -57,45 +66,54 @@ def signature(function: abi.Function, result: str, name: str) -> str:
     return f"{result} {name}({', '.join(function.parameters).replace('struct ', '')}) noexcept nogil"
 
 
-def call_through(function: abi.Function, slot: int, when_empty: str) -> tuple[list[str], str]:
-    """The lines that fetch the pointer, and the expression that calls it."""
-    fetch = [
-        f"    cdef void* pointer = slots[{slot}]",
-        "    if pointer == NULL:",
-        f"        return {when_empty}".rstrip(),
-    ]
-    return fetch, f"(<{function.name}_pointer>pointer)({function.arguments})"
-
-
 def define_raw(function: abi.Function, slot: int) -> list[str]:
-    fetch, call = call_through(function, slot, NOT_LOADED[function.result])
+    call = f"(<{function.name}_pointer>pointer)({function.arguments})"
     return [
         f"ctypedef {signature(function, function.result, f'(*{function.name}_pointer)')}",
         f"cdef {signature(function, function.result, function.name)}:",
-        *fetch,
+        f"    cdef void* pointer = slots[{slot}]",
+        "    if pointer == NULL:",
+        f"        return {NOT_LOADED[function.result]}".rstrip(),
         f"    {call}" if function.result == "void" else f"    return {call}",
         "",
     ]
 
 
-def define_checked(function: abi.Function, slot: int) -> list[str]:
-    if function.result in TO_STATUS or function.result == "void":
-        result = "Status"
-        fetch, call = call_through(function, slot, f"failure(UNSUPPORTED, {slot}, 0)")
-        if function.result == "void":
-            finish = [f"    {call}", "    return 0"]
-        else:
-            finish = [f"    return {TO_STATUS[function.result]}({slot}, {call})"]
+def gives_status(function: abi.Function) -> bool:
+    return function.result in TO_STATUS or function.result == "void"
+
+
+def declare_checked(function: abi.Function) -> str:
+    result = "Status" if gives_status(function) else function.result
+    return "    " + signature(function, result, f'{function.name} "accelrt_checked_{function.name}" ')
+
+
+def without_type(parameter: str, libraries: list[abi.Library]) -> str:
+    """Cython names the vendor's types in its own way, so a pointer that involves one reaches C as a void pointer."""
+    words = re.findall(r"\w+", parameter)
+    for item in (item for library in libraries for item in library.types if item.name in words[:-1]):
+        is_pointer = item.is_pointer if isinstance(item, abi.Opaque) else "*" in getattr(item, "declaration", "")
+        if is_pointer or "*" in parameter:
+            return f"const void *{words[-1]}" if "const" in words else f"void *{words[-1]}"
+    return parameter
+
+
+def define_checked(function: abi.Function, slot: int, libraries: list[abi.Library]) -> list[str]:
+    parameters = ", ".join(without_type(parameter, libraries) for parameter in function.parameters) or "void"
+    call = f"call({function.arguments})"
+    if function.result in TO_STATUS:
+        convert, arguments = TO_STATUS[function.result]
+        finish = [f"{function.result} result = {call};", f"return accelrt_{convert}({slot}, {arguments});"]
     else:
-        result = function.result
-        fetch, call = call_through(function, slot, NOT_LOADED[result])
-        finish = [f"    return {call}"]
+        finish = [f"{call};", "return 0;"] if function.result == "void" else [f"return {call};"]
+    result = "int64_t" if gives_status(function) else function.result
+    when_empty = f"accelrt_unsupported({slot})" if gives_status(function) else NOT_LOADED[function.result]
     return [
-        f"ctypedef {signature(function, function.result, f'(*{function.name}_pointer)')}",
-        f"cdef inline {signature(function, result, function.name)}:",
-        *fetch,
-        *finish,
-        "",
+        f"static inline {result} accelrt_checked_{function.name}({parameters}) {{",
+        f"    {function.result} (*call)({parameters}) = accelrt_slot({slot});",
+        f"    if (call == NULL) return {when_empty};",
+        *(f"    {line}" for line in finish),
+        "}",
     ]
 
 
@@ -109,19 +127,25 @@ def render(libraries: list[abi.Library]) -> dict[str, list[str]]:
     enums = {enum.name: enum.members for library in libraries for enum in library.enums if enum.name}
     symbols = [(library, function.name, function.optional) for library, function in owned]
     return {
-        "_raw_declarations.pxi": [
+        "accelrt/_raw_declarations.pxi": [
             *(line for library in libraries for item in library.types for line in declare_type(item)),
             *(f"cdef {signature(function, function.result, function.name)}" for function in functions),
         ],
-        "_raw_definitions.pxi": [
+        "accelrt/_raw_definitions.pxi": [
             line for slot, function in enumerate(functions) for line in define_raw(function, slot)
         ],
-        "_core/_slot_count.pxi": ["cdef enum:", f"    SLOT_COUNT = {len(functions)}"],
-        "_core/_checked_calls.pxi": [
+        "accelrt/_slot_count.pxi": ["cdef enum:", f"    SLOT_COUNT = {len(functions)}"],
+        "accelrt/_core/_checked_calls.pxi": [
             f"from accelrt.raw cimport {', '.join(type_names(libraries))}",
-            *(line for slot, function in enumerate(functions) for line in define_checked(function, slot)),
+            'cdef extern from "checked_calls.h":',
+            *map(declare_checked, functions),
         ],
-        "_core/_tables.py": [
+        CHECKED_CALLS: [
+            *(f'#include "abi/{library.name}.h"' for library in libraries),
+            CHECKED_PREAMBLE,
+            *(line for slot, function in enumerate(functions) for line in define_checked(function, slot, libraries)),
+        ],
+        "accelrt/_core/_tables.py": [
             "# Slot -> (library, symbol, optional).",
             f"SYMBOLS: list[tuple[str, str, bool]] = {pprint.pformat(symbols)}",
             f"ENUMS: dict[str, dict[str, int]] = {pprint.pformat(enums, sort_dicts=False)}",
@@ -131,8 +155,9 @@ def render(libraries: list[abi.Library]) -> dict[str, list[str]]:
 
 def generate() -> None:
     for name, lines in render(abi.read_libraries()).items():
-        path = PACKAGE / name
-        text = BANNER + "\n".join(lines) + "\n"
+        path = abi.ROOT / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        text = "\n".join([f"/* {BANNER} */" if path.suffix == ".h" else f"# {BANNER}", *lines, ""])
         # An untouched file keeps its date, so nothing is rebuilt for it.
         if not path.exists() or path.read_text(encoding="utf-8") != text:
             path.write_text(text, encoding="utf-8")

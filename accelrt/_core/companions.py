@@ -3,7 +3,8 @@
 import os
 from glob import escape, glob
 
-from accelrt._core import dl, elf
+from accelrt import _dl as dl
+from accelrt._core import elf
 
 # libcudnn only forwards to these, and aborts the process when one is missing. Later ones need earlier ones.
 _CUDNN_PARTS = ("graph", "ops", "cnn", "adv", "heuristic", "engines_precompiled", "engines_runtime_compiled")

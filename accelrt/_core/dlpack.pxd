@@ -1,7 +1,7 @@
 # The DLPack ABI, major version 1, with the C exchange API of 1.3.
 
 from cpython.object cimport PyObject
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t, uint64_t, uint8_t
 
 cdef enum:
     DL_MAJOR = 1

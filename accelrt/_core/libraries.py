@@ -19,6 +19,7 @@ class Entry:
         folders: tuple[str, ...] = ("/usr/local/cuda*/targets/*-linux/lib",),
         needs: tuple[str, ...] = (),
         computes: bool = False,
+        warms_up: bool = False,
         simulated_soname: str = "",
         simulated_with: str = "",
     ) -> None:
@@ -34,6 +35,7 @@ class Entry:
         self.folders = folders  # searched last
         self.needs = needs  # large dependencies that ship in the same folder
         self.computes = computes  # the driver-only policy forbids it
+        self.warms_up = warms_up  # its package has a module `_first_use`, for cuda.warm_up
         # A simulated library with the vendor's SONAME is what other clients then find. Those that compute must not
         # have it: torch links to far more of the real ones than is simulated.
         self.simulated_soname = simulated_soname
@@ -75,6 +77,7 @@ LIBRARIES = {
         toolkit_name="cublas",
         needs=("libcublasLt.so.*",),
         computes=True,
+        warms_up=True,
         simulated_soname="libaccelrt_sim_cublas.so",
     ),
     "cublaslt": Entry(
@@ -102,6 +105,7 @@ LIBRARIES = {
         runtime_version="cudnnGetCudartVersion",
         toolkit_name="cudnn",
         computes=True,
+        warms_up=True,
         simulated_soname="libaccelrt_sim_cudnn.so",
     ),
     "nvrtc": Entry(

@@ -43,7 +43,7 @@ class Library:
         return explain_failure(self.name, code) if explain_failure and self.simulated else ""
 
     def _has(self, symbol: str) -> bool:
-        from accelrt._core import dl
+        from accelrt import _dl as dl
 
         return dl.find_symbol(self._handle, symbol) != 0
 
@@ -56,6 +56,7 @@ _failures: dict[str, LibraryUnavailable] = {}
 _driver_only: bool | None = None
 explain_failure: "Callable[[str, int], str] | None" = None
 open_captures: dict[int, int] = {}  # the thread that began each capture, by the id of its graph
+before_cuda_starts: "list[Callable[[], object]]" = []
 
 
 def refuse_during_capture(what: str) -> None:
@@ -125,7 +126,8 @@ def _load(name: str, retry: bool = False) -> Library:
 
 def adopt(name: str, handle: int, attempts: list[tuple[str, str]]) -> None:
     """Make an open file the library `name`, if it has every required symbol. Call with the setup lock."""
-    from accelrt._core import _tables, companions, dl
+    from accelrt import _dl as dl
+    from accelrt._core import _tables, companions
 
     path = os.path.abspath(dl.library_path(handle))
     found = [

@@ -4,7 +4,8 @@ import os
 import sys
 from glob import escape, glob
 
-from accelrt._core import dl, elf
+from accelrt import _dl as dl
+from accelrt._core import elf
 from accelrt._core.libraries import LIBRARIES
 from accelrt.errors import LibraryUnavailable
 

@@ -24,6 +24,8 @@ from accelrt.raw cimport CU_STREAM_LEGACY
 
 import sys
 
+include "strides.pxi"
+
 
 cdef extern from "numpy/ndarraytypes.h":
     # Only accessors that read the struct, which work without importing NumPy.

@@ -2,7 +2,7 @@ from libc.stdint cimport int64_t, uint32_t
 
 # What every step returns: a count or 0, or a negative number that packs a kind, a slot and a code.
 # So `a() or b()` runs b only if a returns 0. Whatever is named `enter` returns 0 or a failure, and may stand first in
-# such a chain. A count, and the token that a `bind` returns for its `unbind`, are tested with `< 0`.
+# such a chain. A count, and the token that `activate` returns for its `restore`, are tested with `< 0`.
 ctypedef int64_t Status
 
 cdef enum Kind:

@@ -3,8 +3,8 @@
 from libc.string cimport memset
 
 from accelrt._core cimport vendor
-from accelrt._core.dl cimport slots
 from accelrt._core.status cimport Status, check
+from accelrt._dl cimport slots
 from accelrt.raw cimport nrt_version_t
 
 from accelrt._core._tables import SYMBOLS

@@ -1,13 +1,43 @@
 cimport cython
-from libc.stdint cimport uint64_t
+from libc.stdint cimport int64_t, uint64_t
 
+from accelrt._core.dtypes cimport DType
 from accelrt._core.resource cimport Handle
+from accelrt._core.span cimport Span
 from accelrt._core.status cimport Status
-from accelrt.cublas._gemm cimport Gemm
 from accelrt.cuda._dispose cimport Release
+from accelrt.cuda._order.work cimport Operands, Section
 from accelrt.cuda._stream cimport Stream
-from accelrt.cuda._work cimport Operands, Section
 from accelrt.raw cimport cublasHandle_t, cublasLtHandle_t
+
+# An operand as it takes part in the product.
+cdef struct Matrix:
+    char* ptr
+    int64_t rows
+    int64_t columns
+    int64_t leading      # elements from one stored line to the next
+    int64_t batch
+    int64_t batch_stride
+    int64_t extent       # bytes from the first element to past the last
+    bint transposed      # the stored lines are columns
+
+# out = alpha * a @ b + beta * out
+cdef struct Gemm:
+    Matrix a
+    Matrix b
+    Matrix out
+    DType dtype
+    double alpha
+    double beta
+    int math
+    bint transpose_a  # as the caller asks; the matrices say what cuBLAS is told
+    bint transpose_b
+
+
+cdef int read_weight(Matrix* matrix, const Span* span) except -1
+cdef Status describe_matrix(
+    Matrix* matrix, const void* ptr, int rows, int columns, int leading, bint transposed
+) noexcept nogil
 
 cdef enum:
     GRAPH_WORKSPACE_BYTES = 32 << 20  # the most that the cuBLAS manual recommends for any GPU
@@ -31,7 +61,7 @@ cdef class Blas(Handle):
     cdef readonly Stream stream
 
 
-cdef int take_gemm(Operands* operands, void* gemm, void** arguments) except -1
+cdef int take_gemm(Operands* operands, Gemm* gemm, object a, object b, object out) except -1
 cdef Status blas_lock(BlasState* blas, int math) noexcept nogil
 cdef Status blas_unlock(BlasState* blas) noexcept nogil
 cdef Status blas_gemm(BlasState* blas, const Gemm* gemm) noexcept nogil

@@ -10,18 +10,28 @@ from accelrt._core.precision cimport MATH_FP32, MATH_TF32, as_math
 from accelrt._core.resource cimport CUDA_RUNTIME, Resource, pass_gate
 from accelrt._core.span cimport STRIDED, WRITABLE, Span
 from accelrt._core.status cimport LOCK_NOT_HELD, UNKNOWN_MATH, check, first_failure, refused
-from accelrt.cublas._gemm cimport Matrix, enqueue_gemm, prepare_gemm
-from accelrt.cuda._context cimport ContextState, relax, unbind
-from accelrt.cuda._lookup cimport as_ledger
+from accelrt.cuda._context cimport ContextState, relax, restore
+from accelrt.cuda._dispose cimport return_handle, take_handle
 from accelrt.cuda._operand cimport require_device, take_operand
-from accelrt.cuda._spares cimport return_handle, take_handle
+from accelrt.cuda._order.lookup cimport as_ledger
+from accelrt.cuda._order.stream_steps cimport capture_of
+from accelrt.cuda._order.work cimport (
+    Work,
+    begin_operands,
+    end_operands,
+    enqueue,
+    need_scratch,
+    run_alone,
+    section_enter,
+    section_leave,
+)
 from accelrt.cuda._stream cimport as_stream
-from accelrt.cuda._stream_steps cimport capture_of
-from accelrt.cuda._work cimport Argument, Work, enqueue, need_scratch, run_alone, section_enter, section_leave
 from accelrt.raw cimport cublasMath_t
 
 from accelrt._core.loader import load
 import accelrt._core.precision  # inspect.signature finds a default only by its whole name
+
+include "gemm.pxi"
 
 cdef enum:
     MODE_UNKNOWN = -1
@@ -92,7 +102,7 @@ cdef Status first_product(
 ) noexcept nogil:
     """It may load a kernel, which would ruin a capture on another thread."""
     cdef Status relaxed = relax()
-    cdef Status status = unbind(relaxed, configure(blas, gemm.math, capture) or enqueue_gemm(blas.handle, gemm))
+    cdef Status status = restore(relaxed, configure(blas, gemm.math, capture) or enqueue_gemm(blas.handle, gemm))
     if status == 0:
         memmove(slots + 1, slots, (PROBES - 1) * sizeof(uint64_t))
         slots[0] = mark
@@ -119,17 +129,17 @@ cdef Status blas_gemm(BlasState* blas, const Gemm* gemm) noexcept nogil:
     return run_alone(&blas.section.resource, blas.section.stream, gemm_step, <void*>gemm)
 
 
-cdef int take_gemm(Operands* operands, void* gemm, void** arguments) except -1:
-    """`arguments` are a, b and out. The caller has set the transposes, the scales and the math mode."""
+cdef int take_gemm(Operands* operands, Gemm* gemm, object a, object b, object out) except -1:
+    """The caller has set the transposes, the scales and the math mode."""
     cdef Span a_span, b_span, out_span
     cdef int device = operands.stream.context.device
-    take_operand(operands, <object>arguments[0], &a_span, STRIDED, "a")
-    take_operand(operands, <object>arguments[1], &b_span, STRIDED, "b")
-    take_operand(operands, <object>arguments[2], &out_span, STRIDED | WRITABLE, "out")
+    take_operand(operands, a, &a_span, STRIDED, "a")
+    take_operand(operands, b, &b_span, STRIDED, "b")
+    take_operand(operands, out, &out_span, STRIDED | WRITABLE, "out")
     require_device(&a_span, device, "a")
     require_device(&b_span, device, "b")
     require_device(&out_span, device, "out")
-    return prepare_gemm(<Gemm*>gemm, &a_span, &b_span, &out_span)
+    return prepare_gemm(gemm, &a_span, &b_span, &out_span)
 
 
 cdef Status destroy_handle(void* handle) noexcept nogil:
@@ -184,12 +194,16 @@ cdef class Blas(Handle):
         The three are device arrays of one dtype: float32, float16, bfloat16 or float64. Arrays of three
         dimensions are batches, and a lone matrix beside a batch is used for each product.
         """
-        cdef Argument[3] arguments = [<void*>a, <void*>b, <void*>out]
-        cdef Section* section = &self.state.section
         cdef Gemm gemm
         gemm.alpha, gemm.beta, gemm.math = alpha, beta, as_math(math)
         gemm.transpose_a, gemm.transpose_b = transpose_a, transpose_b
-        enqueue(&section.resource, section.stream, take_gemm, gemm_step, &gemm, arguments)
+        cdef Operands operands
+        begin_operands(&operands, self.state.section.stream)
+        try:
+            take_gemm(&operands, &gemm, a, b, out)
+            enqueue(&operands, &self.state.section.resource, gemm_step, &gemm)
+        finally:
+            end_operands(&operands)
         return out
 
     def linear(
@@ -201,7 +215,7 @@ cdef class Blas(Handle):
         `activation` is None, "relu" or "gelu", which is the tanh approximation. A device weight is used in place, and
         a host one is copied. With a float8 weight x is float8 too, and `scales` is (that of x, that of the weight).
         """
-        from accelrt.cublaslt._prepare import prepare
+        from accelrt.cublas._linear import prepare
 
         return prepare(self, x_shape, weight, bias, activation, out_dtype, scales, x_dtype, math)
 

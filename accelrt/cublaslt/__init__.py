@@ -1,7 +1,7 @@
 """cuBLASLt: linear layers with their bias, activation and residual fused. Blas.linear prepares one."""
 
 from accelrt._core.loader import load as _load
-from accelrt.cublaslt._linear import Linear
+from accelrt.cublas._linear import Linear
 
 __all__ = ["Linear", "version"]
 

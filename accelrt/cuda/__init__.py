@@ -3,8 +3,7 @@
 from accelrt.cuda._address import from_address
 from accelrt.cuda._array import Array, empty, empty_pinned
 from accelrt.cuda._context import Context, get_context
-from accelrt.cuda._copy import copy, copy_async, to_device, view
-from accelrt.cuda._copy_many import copy_many_async
+from accelrt.cuda._copy import copy, copy_async, copy_many_async, to_device, view
 from accelrt.cuda._driver import Device, device_count, device_uuid, init, state
 from accelrt.cuda._event import Event
 from accelrt.cuda._graph import Graph
@@ -14,13 +13,13 @@ from accelrt.cuda._stream import Stream
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from accelrt._warm_up import warm_up
     from accelrt.cuda._enums import ContextFlags, State
+    from accelrt.cuda._warm_up import warm_up
 else:
 
     def __getattr__(name: str) -> object:
         if name == "warm_up":
-            from accelrt._warm_up import warm_up
+            from accelrt.cuda._warm_up import warm_up
 
             return warm_up
         # Importing enum takes longer than all the rest.

@@ -6,7 +6,8 @@ from accelrt._core.span cimport Span
 from accelrt._core.status cimport CLOSED, check, refused
 from accelrt.cuda._memory cimport Memory
 from accelrt.cuda._moves cimport Fill, Walk
-from accelrt.cuda._work cimport Operands
+from accelrt.cuda._order.work cimport Operands
+from accelrt.raw cimport CUstream
 
 cdef struct Filling:
     Fill run
@@ -25,7 +26,7 @@ cdef class Array:
 cdef Array array_over(Memory memory, char* address, tuple shape, DType dtype)
 cdef Array array_like(Memory memory, const Span* span)
 cdef Array new_array(object shape, DType dtype, object device, bint pinned)
-cdef int take_fill(Operands* operands, void* filling, void** arguments) except -1
+cdef int take_fill(Operands* operands, Filling* filling, Array array, object value) except -1
 
 
 cdef inline Memory memory_in(Array array):
@@ -54,3 +55,6 @@ cdef inline Memory describe(Array array, Span* span):
         for axis in range(layout.ndim):
             span.strides[axis] = layout.strides[axis]
     return memory
+
+
+cdef CUstream one_stream_for(Memory memory) except? NULL

@@ -20,19 +20,29 @@ from accelrt._core cimport dlpack
 from accelrt._core.arguments cimport as_shape, byte_size, element_bytes
 from accelrt._core.dtypes cimport UINT8, dtype_facts, dtype_from, dtype_name, numpy_dtype
 from accelrt._core.resource cimport pass_gate
-from accelrt._core.span cimport HOST, STRIDED, WRITABLE, host_span_from, require, shape_of, strides_of
+from accelrt._core.span cimport (
+    HOST,
+    STRIDED,
+    WRITABLE,
+    host_span_from,
+    may_overlap_itself,
+    require,
+    set_strides,
+    shape_of,
+    strides_of,
+)
 from accelrt._core.status cimport Status
-from accelrt._core.strides cimport may_overlap_itself, set_strides
 from accelrt.cuda._context cimport primary_context
 from accelrt.cuda._driver cimport as_ordinal
-from accelrt.cuda._export cimport cuda_array_interface, dlpack_capsule
-from accelrt.cuda._ledger cimport Ledger
-from accelrt.cuda._lookup cimport as_ledger
 from accelrt.cuda._memory cimport allocate, allocate_on
 from accelrt.cuda._moves cimport Copy, copy_blocking, enqueue_fill, fill_blocking, plan_walk
-from accelrt.cuda._views cimport index_view, reshaped_view, retyped_view, transposed_view
-from accelrt.cuda._waits cimport settle
-from accelrt.cuda._work cimport Argument, Work, add_operand, enqueue, follow_source
+from accelrt.cuda._order.ledger cimport Ledger
+from accelrt.cuda._order.lookup cimport as_ledger
+from accelrt.cuda._order.waits cimport settle
+from accelrt.cuda._order.work cimport Work, add_operand, begin_operands, end_operands, enqueue, follow_source
+
+include "array_views.pxi"
+include "array_exports.pxi"
 
 cdef enum:
     WANTS_CONTIGUOUS = (PyBUF_C_CONTIGUOUS | PyBUF_F_CONTIGUOUS | PyBUF_ANY_CONTIGUOUS) & ~PyBUF_STRIDES
@@ -138,9 +148,7 @@ cdef int prepare_fill(Filling* filling, const Span* span, object value) except -
     return 0
 
 
-cdef int take_fill(Operands* operands, void* filling, void** arguments) except -1:
-    """`arguments` are an Array and the value."""
-    cdef Array array = <Array>arguments[0]
+cdef int take_fill(Operands* operands, Filling* filling, Array array, object value) except -1:
     cdef Span span
     cdef Memory memory = describe(array, &span)
     if span.device != operands.stream.context.device:
@@ -148,7 +156,7 @@ cdef int take_fill(Operands* operands, void* filling, void** arguments) except -
     add_operand(operands, memory, array, span.ptr, array.extent, span.device, True)
     if memory.is_foreign:
         follow_source(operands, memory)
-    return prepare_fill(<Filling*>filling, &span, <object>arguments[1])
+    return prepare_fill(filling, &span, value)
 
 
 cdef Status fill_step(const Work* work, void* filling) noexcept nogil:
@@ -321,9 +329,14 @@ cdef class Array:
     def fill_async(self, value, stream):
         """Enqueue the setting of every element of a device array."""
         cdef Ledger ledger = as_ledger(stream, memory_in(self).device)
-        cdef Argument[2] arguments = [<void*>self, <void*>value]
         cdef Filling filling
-        enqueue(&ledger.state.resource, &ledger.state, take_fill, fill_step, &filling, arguments)
+        cdef Operands operands
+        begin_operands(&operands, &ledger.state)
+        try:
+            take_fill(&operands, &filling, self, value)
+            enqueue(&operands, &ledger.state.resource, fill_step, &filling)
+        finally:
+            end_operands(&operands)
 
     def __dlpack_device__(self):
         device = self.device

@@ -9,7 +9,7 @@ from accelrt.raw cimport CU_STREAM_CAPTURE_MODE_RELAXED, CUcontext, CUstream, CU
 cdef enum:
     MAX_DEVICES = 256
 
-# What bind and relax changed on this thread, as the bits of their result. The old capture mode lies above them.
+# What activate and relax changed on this thread, as the bits of their result. The old capture mode lies above them.
 cdef enum:
     PUSHED = 1
     RELAXED = 2
@@ -36,8 +36,8 @@ cdef Status context_push(ContextState* context) noexcept nogil
 cdef Status context_pop(ContextState* context) noexcept nogil
 
 
-cdef inline Status bind(ContextState* context) noexcept nogil:
-    """Make the context current for one step. Hand the result to unbind, unless it is a failure."""
+cdef inline Status activate(ContextState* context) noexcept nogil:
+    """Make the context current for one step. Hand the result to restore, unless it is a failure."""
     cdef CUcontext current = NULL
     cdef Status status = pass_gate(context.resource.gate)
     if status == 0:
@@ -49,27 +49,27 @@ cdef inline Status bind(ContextState* context) noexcept nogil:
 
 
 cdef inline Status relax() noexcept nogil:
-    """Let this thread allocate, free and wait, which would otherwise ruin a capture on any other. See unbind."""
+    """Let this thread allocate, free and wait, which would otherwise ruin a capture on any other. See restore."""
     cdef CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED
     if vendor.cuThreadExchangeStreamCaptureMode(&mode) < 0:
         return 0  # as before cuInit, when there can be no capture
     return RELAXED | <Status>mode << MODE_SHIFT
 
 
-cdef inline Status bind_relaxed(ContextState* context) noexcept nogil:
-    """bind, for every step that does more than enqueue."""
-    cdef Status bound = bind(context)
-    return bound if bound < 0 else bound | relax()
+cdef inline Status activate_relaxed(ContextState* context) noexcept nogil:
+    """activate, for every step that does more than enqueue."""
+    cdef Status token = activate(context)
+    return token if token < 0 else token | relax()
 
 
-cdef inline Status unbind(Status bound, Status result) noexcept nogil:
-    """Undo what bind and relax did."""
+cdef inline Status restore(Status token, Status result) noexcept nogil:
+    """Undo what activate and relax did."""
     cdef CUcontext popped
-    cdef CUstreamCaptureMode mode = <CUstreamCaptureMode>(bound >> MODE_SHIFT)
-    if bound <= 0:
+    cdef CUstreamCaptureMode mode = <CUstreamCaptureMode>(token >> MODE_SHIFT)
+    if token <= 0:
         return result
-    if bound & RELAXED:
+    if token & RELAXED:
         result = first_failure(result, vendor.cuThreadExchangeStreamCaptureMode(&mode))
-    if bound & PUSHED:
+    if token & PUSHED:
         result = first_failure(result, vendor.cuCtxPopCurrent_v2(&popped))
     return result

@@ -58,12 +58,12 @@ cdef int retain_primary(Device device) except -1:
 cdef Status open_primary(ContextState* context, CUdevice device) noexcept nogil:
     cdef Status relaxed = relax()
     cdef Status status = vendor.cuDevicePrimaryCtxRetain(&context.handle, device)
-    unbind(relaxed, 0)
+    restore(relaxed, 0)
     if status < 0:
         return status
-    status = bind(context)
+    status = activate(context)
     if status >= 0:
-        status = unbind(status, vendor.cuStreamCreate(&context.transfers, CU_STREAM_NON_BLOCKING))
+        status = restore(status, vendor.cuStreamCreate(&context.transfers, CU_STREAM_NON_BLOCKING))
     if status < 0:
         if context.transfers != NULL:
             vendor.cuStreamDestroy_v2(context.transfers)
@@ -76,7 +76,7 @@ cdef Status destroy_private(Resource* resource) noexcept nogil:
     if handle == NULL:
         return 0
     cdef Status relaxed = relax()
-    return unbind(relaxed, vendor.cuCtxDestroy_v2(handle))
+    return restore(relaxed, vendor.cuCtxDestroy_v2(handle))
 
 
 cdef Status context_push(ContextState* context) noexcept nogil:
@@ -136,7 +136,7 @@ cdef class Context(Handle):
         with nogil:
             # Creating it also pushes it.
             status = relax()
-            status = unbind(status, vendor.cuCtxCreate_v2(&self.state.handle, bits, target.handle))
+            status = restore(status, vendor.cuCtxCreate_v2(&self.state.handle, bits, target.handle))
             if status == 0:
                 status = vendor.cuCtxPopCurrent_v2(&popped)
         check(status)

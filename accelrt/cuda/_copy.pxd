@@ -1,10 +1,13 @@
+from libc.stdint cimport int64_t
+
 from accelrt._core.span cimport HOST, STRIDED, Span, require
+from accelrt._core.status cimport Status
 from accelrt.cuda._array cimport Array
 from accelrt.cuda._memory cimport Memory
 from accelrt.cuda._moves cimport Copy, Walk
 from accelrt.cuda._operand cimport take_operand
-from accelrt.cuda._stream_steps cimport StreamState
-from accelrt.cuda._work cimport Operands
+from accelrt.cuda._order.stream_steps cimport StreamState
+from accelrt.cuda._order.work cimport Operands, Work
 
 
 cdef int require_same_layout(const Span* target, const Span* source) except -1
@@ -22,3 +25,6 @@ cdef inline int take_end(Operands* operands, object array, Span* span, int wante
     """The target or the source of an enqueued copy."""
     take_operand(operands, array, span, wanted | STRIDED, name)
     return require_copyable(array, span, name)
+
+
+cdef Status enqueue_batch(const Work* work, Copy* copies, int64_t count) noexcept nogil

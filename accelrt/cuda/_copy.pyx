@@ -3,20 +3,31 @@
 from libc.stdint cimport uintptr_t
 
 from accelrt._core.dtypes cimport OPAQUE, UINT8, dtype_facts, dtype_name
-from accelrt._core.span cimport READABLE, WRITABLE, extent_of, shape_of, strides_of
+from accelrt._core.span cimport (
+    READABLE,
+    WRITABLE,
+    extent_of,
+    may_overlap,
+    may_overlap_itself,
+    require_rising,
+    set_strides,
+    shape_of,
+    strides_of,
+)
 from accelrt._core.status cimport Status, check
-from accelrt._core.strides cimport may_overlap, may_overlap_itself, require_rising, set_strides
 from accelrt.cuda._array cimport array_like, describe, new_array
 from accelrt.cuda._context cimport ContextState, primary_context
 from accelrt.cuda._driver cimport as_ordinal
-from accelrt.cuda._ledger cimport Ledger
-from accelrt.cuda._lookup cimport as_ledger
 from accelrt.cuda._memory cimport borrow_memory
 from accelrt.cuda._moves cimport copy_blocking, enqueue_copy, plan_walk
 from accelrt.cuda._operand cimport overlap, require_device, take
+from accelrt.cuda._order.ledger cimport Ledger
+from accelrt.cuda._order.lookup cimport as_ledger
+from accelrt.cuda._order.waits cimport await_uses, settle
+from accelrt.cuda._order.work cimport Work, begin_operands, end_operands, enqueue
 from accelrt.cuda._stream cimport as_stream
-from accelrt.cuda._waits cimport await_uses, settle
-from accelrt.cuda._work cimport Argument, Work, enqueue
+
+include "copy_many.pxi"
 
 cdef struct Copying:
     Copy run
@@ -107,11 +118,11 @@ def copy(target, source, *, stream=None):
     check(status)
 
 
-cdef int take_copy(Operands* operands, void* copying, void** arguments) except -1:
+cdef int take_copy(Operands* operands, Copying* copying, object target, object source) except -1:
     cdef Span to, origin
-    take_end(operands, <object>arguments[0], &to, WRITABLE, "target")
-    take_end(operands, <object>arguments[1], &origin, READABLE, "source")
-    prepare_copy(&(<Copying*>copying).run, &(<Copying*>copying).walk, &to, &origin)
+    take_end(operands, target, &to, WRITABLE, "target")
+    take_end(operands, source, &origin, READABLE, "source")
+    prepare_copy(&copying.run, &copying.walk, &to, &origin)
     return require_copy_stream(operands.stream, &to, &origin)
 
 
@@ -122,9 +133,14 @@ cdef Status copy_step(const Work* work, void* copying) noexcept nogil:
 def copy_async(target, source, stream):
     """Enqueue a copy. Leave host arrays alone until the stream is done; pinned ones let it overlap other work."""
     cdef Ledger ledger = as_ledger(stream, 0)
-    cdef Argument[2] arguments = [<void*>target, <void*>source]
     cdef Copying step
-    enqueue(&ledger.state.resource, &ledger.state, take_copy, copy_step, &step, arguments)
+    cdef Operands operands
+    begin_operands(&operands, &ledger.state)
+    try:
+        take_copy(&operands, &step, target, source)
+        enqueue(&operands, &ledger.state.resource, copy_step, &step)
+    finally:
+        end_operands(&operands)
 
 
 cdef object gathered_bytes(const Span* span):

@@ -13,7 +13,9 @@ from accelrt._core.threads cimport (
     pthread_mutex_t,
     pthread_mutex_unlock,
 )
-from accelrt.cuda._context cimport bind_relaxed, unbind
+from accelrt.cuda._context cimport activate_relaxed, restore
+
+include "spares.pxi"
 
 cdef struct Postponed:
     ContextState* context
@@ -30,10 +32,10 @@ pthread_mutex_init(&queue_mutex, NULL)
 
 cdef Status call_relaxed(ContextState* context, Release call, void* handle) noexcept nogil:
     """Make a call that another library's capture would otherwise take for a mistake."""
-    cdef Status bound = bind_relaxed(context)
-    if bound < 0:
-        bound = bind_relaxed(context)  # a second try, since the alternative is a leak
-    return unbind(bound, call(handle)) if bound >= 0 else bound
+    cdef Status token = activate_relaxed(context)
+    if token < 0:
+        token = activate_relaxed(context)  # a second try, since the alternative is a leak
+    return restore(token, call(handle)) if token >= 0 else token
 
 
 cdef bint postpone(ContextState* context, Release release, void* handle) noexcept nogil:

@@ -9,7 +9,7 @@ from accelrt._core.status cimport Status, check
 from accelrt._core.threads cimport atomic_store
 from accelrt.raw cimport CUdevice_attribute, CUuuid
 
-from accelrt._core.loader import load
+from accelrt._core.loader import before_cuda_starts, load
 from accelrt._core.setup_lock import setup_lock
 from accelrt.errors import Error, LibraryUnavailable
 
@@ -27,6 +27,8 @@ cdef int claim_runtime() except -1:
     """Call this before whatever may initialise the driver, so that a fork in the middle of it is caught too."""
     check(pass_gate(gate_of(CUDA_RUNTIME)))
     atomic_store(&gate_of(CUDA_RUNTIME).initialised, True)
+    for prepare in before_cuda_starts:
+        prepare()
     return 0
 
 

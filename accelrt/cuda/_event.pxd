@@ -4,7 +4,7 @@ from libc.stdint cimport uint64_t
 from accelrt._core.resource cimport Handle, Resource
 from accelrt._core.status cimport Status
 from accelrt.cuda._context cimport ContextState
-from accelrt.cuda._stream_steps cimport StreamState
+from accelrt.cuda._order.stream_steps cimport StreamState
 from accelrt.raw cimport CUevent
 
 cdef struct EventState:

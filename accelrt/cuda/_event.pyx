@@ -7,14 +7,13 @@ from accelrt._core cimport vendor
 from accelrt._core.resource cimport CUDA_RUNTIME, enter, leave
 from accelrt._core.status cimport ACROSS_CAPTURES, CAPTURED_EVENT, CAPTURING, check, refused, stash_exception
 from accelrt._core.threads cimport atomic_load, atomic_store
-from accelrt.cuda._capture cimport capture_on, open_capture
-from accelrt.cuda._context cimport bind, bind_relaxed, primary_context, unbind
-from accelrt.cuda._dispose cimport dispose
-from accelrt.cuda._ledger cimport Ledger, ledger_of
-from accelrt.cuda._lookup cimport as_ledger
-from accelrt.cuda._order cimport prepare_to_join
-from accelrt.cuda._spares cimport destroy_event
-from accelrt.cuda._stream_steps cimport capture_of, is_done, is_legacy, stream_enter, stream_leave
+from accelrt.cuda._context cimport activate, activate_relaxed, primary_context, restore
+from accelrt.cuda._dispose cimport destroy_event, dispose
+from accelrt.cuda._order.capture cimport capture_on, open_capture
+from accelrt.cuda._order.ledger cimport Ledger, ledger_of
+from accelrt.cuda._order.lookup cimport as_ledger
+from accelrt.cuda._order.stream_steps cimport capture_of, is_done, is_legacy, stream_enter, stream_leave
+from accelrt.cuda._order.work cimport prepare_to_join
 from accelrt.raw cimport CU_EVENT_DISABLE_TIMING
 
 
@@ -80,8 +79,8 @@ cdef inline Status on_stream(
     cdef Status status = enter(&event.resource)
     if status < 0:
         return status
-    cdef Status bound = 0
-    status = stream_enter(stream, &bound) or stream_leave(stream, bound, step(event, stream))
+    cdef Status token = 0
+    status = stream_enter(stream, &token) or stream_leave(stream, token, step(event, stream))
     return leave(&event.resource, status)
 
 
@@ -93,28 +92,31 @@ cdef Status stream_wait(StreamState* stream, EventState* event) noexcept nogil:
     return on_stream(event, stream, wait_on)
 
 
-cdef Status on_host(EventState* event, Status (*call)(CUevent) noexcept nogil) noexcept nogil:
+ctypedef Status (*Ask)(CUevent event) noexcept nogil
+
+
+cdef Status on_host(EventState* event, Ask call) noexcept nogil:
     cdef Status status = enter(&event.resource)
     if status < 0:
         return status
     status = capture_of_event(event)
-    status = refused(CAPTURING) if status > 0 else status or bind_relaxed(event.context)
+    status = refused(CAPTURING) if status > 0 else status or activate_relaxed(event.context)
     if status >= 0:
-        status = unbind(status, call(event.handle))
+        status = restore(status, call(event.handle))
     return leave(&event.resource, status)
 
 
 cdef Status event_synchronize(EventState* event) noexcept nogil:
-    return on_host(event, vendor.cuEventSynchronize)
+    return on_host(event, <Ask>vendor.cuEventSynchronize)
 
 
 cdef Status elapsed(CUevent start, EventState* end, float* milliseconds) noexcept nogil:
     cdef Status status = enter(&end.resource)
     if status < 0:
         return status
-    status = bind_relaxed(end.context)
+    status = activate_relaxed(end.context)
     if status >= 0:
-        status = unbind(status, vendor.cuEventElapsedTime(milliseconds, start, end.handle))
+        status = restore(status, vendor.cuEventElapsedTime(milliseconds, start, end.handle))
     return leave(&end.resource, status)
 
 
@@ -131,9 +133,9 @@ cdef class Event(Handle):
         self.begin(&self.state.resource, CUDA_RUNTIME, NULL, destroy_event_state)
         self.state.context, self.timing = context, timing
         with nogil:
-            status = bind(context)
+            status = activate(context)
             if status >= 0:
-                status = unbind(status, vendor.cuEventCreate(&self.state.handle, flags))
+                status = restore(status, vendor.cuEventCreate(&self.state.handle, flags))
         check(status)
 
     def record(self, stream):
@@ -159,7 +161,7 @@ cdef class Event(Handle):
         """Whether the marked work is done."""
         cdef Status status
         with nogil:
-            status = is_done(on_host(&self.state, vendor.cuEventQuery))
+            status = is_done(on_host(&self.state, <Ask>vendor.cuEventQuery))
         return check(status) == 1
 
     def milliseconds_since(self, Event start):

@@ -2,9 +2,9 @@ cimport cython
 
 from accelrt._core.resource cimport Handle, Resource
 from accelrt._core.status cimport Status
-from accelrt.cuda._capture cimport Capture
+from accelrt.cuda._order.capture cimport Capture
+from accelrt.cuda._order.stream_steps cimport StreamState
 from accelrt.cuda._stream cimport Stream
-from accelrt.cuda._stream_steps cimport StreamState
 from accelrt.raw cimport CUgraphExec
 
 cdef struct GraphState:

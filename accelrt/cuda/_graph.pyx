@@ -7,13 +7,13 @@ from accelrt._core cimport vendor
 from accelrt._core.resource cimport CUDA_RUNTIME, enter, leave, pass_gate
 from accelrt._core.status cimport LAUNCH_IN_CAPTURE, NO_SUCH_DEVICE, NOT_CAPTURED, check, first_failure, refused
 from accelrt._core.threads cimport atomic_load_pointer, atomic_store_pointer
-from accelrt.cuda._capture cimport new_capture
 from accelrt.cuda._dispose cimport call_relaxed, capture_closed, capture_opened
-from accelrt.cuda._ledger cimport Ledger
-from accelrt.cuda._lookup cimport as_ledger
 from accelrt.cuda._memory cimport Memory, allocate, handle_keeper
-from accelrt.cuda._stream_steps cimport ask_capture, is_legacy
-from accelrt.cuda._work cimport Argument, Operands, Work, enqueue, follow_source, run_alone
+from accelrt.cuda._order.capture cimport new_capture
+from accelrt.cuda._order.ledger cimport Ledger
+from accelrt.cuda._order.lookup cimport as_ledger
+from accelrt.cuda._order.stream_steps cimport ask_capture, is_legacy
+from accelrt.cuda._order.work cimport Operands, Work, begin_operands, end_operands, enqueue, follow_source, run_alone
 from accelrt.raw cimport CU_STREAM_CAPTURE_MODE_RELAXED, CUgraph, CUstream
 
 from _thread import get_ident
@@ -74,11 +74,10 @@ cdef Status graph_launch(GraphState* graph, StreamState* stream) noexcept nogil:
     return enter(&graph.resource) or leave(&graph.resource, run_alone(&stream.resource, stream, launch_step, graph))
 
 
-cdef int take_memories(Operands* operands, void* state, void** arguments) except -1:
-    """`arguments` are all the memories, and those of other libraries."""
+cdef int take_memories(Operands* operands, tuple memories, tuple foreign) except -1:
     cdef Memory memory
-    operands.many = <PyObject*>arguments[0]
-    for memory in <tuple>arguments[1]:
+    operands.many = <PyObject*>memories
+    for memory in foreign:
         follow_source(operands, memory)
     return 0
 
@@ -172,5 +171,10 @@ cdef class Graph(Handle):
         """Enqueue all of the captured work."""
         cdef Ledger ledger = as_ledger(stream, self.state.device)
         memories, foreign = self.memories_for(&ledger.state)
-        cdef Argument[2] arguments = [<void*>memories, <void*>foreign]
-        enqueue(&ledger.state.resource, &ledger.state, take_memories, launch_step, &self.state, arguments)
+        cdef Operands operands
+        begin_operands(&operands, &ledger.state)
+        try:
+            take_memories(&operands, memories, foreign)
+            enqueue(&operands, &ledger.state.resource, launch_step, &self.state)
+        finally:
+            end_operands(&operands)

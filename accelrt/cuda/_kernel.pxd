@@ -5,9 +5,8 @@ from libc.stdint cimport uint64_t
 from accelrt._core.dtypes cimport DType
 from accelrt._core.resource cimport Handle, Resource
 from accelrt._core.status cimport Status
-from accelrt.cuda._order cimport MAX_OPERANDS
-from accelrt.cuda._stream_steps cimport StreamState
-from accelrt.cuda._work cimport Operands
+from accelrt.cuda._order.stream_steps cimport StreamState
+from accelrt.cuda._order.work cimport MAX_OPERANDS, Operands
 from accelrt.raw cimport CUfunction
 
 cdef struct Parameter:
@@ -54,7 +53,6 @@ cdef class Kernel(Handle):
     cdef int compare_with_driver(self) except -1
 
 
-cdef int take_launch(Operands* operands, void* launch, void** arguments) except -1
 cdef Status kernel_launch(
     KernelState* kernel, StreamState* stream, const Geometry* geometry, void** addresses
 ) noexcept nogil

@@ -13,15 +13,14 @@ from accelrt._core.resource cimport CUDA_RUNTIME, enter, leave
 from accelrt._core.span cimport HOST, READABLE, WRITABLE, Span
 from accelrt._core.status cimport BAD_LAUNCH, NO_SUCH_DEVICE, check, is_vendor_code, refused
 from accelrt.cuda._array cimport Array
-from accelrt.cuda._context cimport ContextState, bind, bind_relaxed, primary_context, unbind
+from accelrt.cuda._context cimport ContextState, activate, activate_relaxed, primary_context, restore
 from accelrt.cuda._driver cimport Device
-from accelrt.cuda._ledger cimport Ledger
-from accelrt.cuda._lookup cimport as_ledger
 from accelrt.cuda._memory cimport Memory, handle_keeper
 from accelrt.cuda._operand cimport address_for_kernels, require_device, take_operand
-from accelrt.cuda._scalar cimport pack_scalar
-from accelrt.cuda._stream_steps cimport stream_enter, stream_leave
-from accelrt.cuda._work cimport Argument, Work, add_holdings, enqueue
+from accelrt.cuda._order.ledger cimport Ledger
+from accelrt.cuda._order.lookup cimport as_ledger
+from accelrt.cuda._order.stream_steps cimport stream_enter, stream_leave
+from accelrt.cuda._order.work cimport Work, add_holdings, begin_operands, end_operands, enqueue
 from accelrt.raw cimport (
     CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
     CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
@@ -36,6 +35,8 @@ from accelrt.raw cimport (
 )
 
 from accelrt.errors import CudaError, Unsupported
+
+include "kernel_scalars.pxi"
 
 
 cdef extern from "Python.h":
@@ -137,10 +138,10 @@ cdef Status kernel_launch(
     cdef Status status = enter(&kernel.resource)
     if status < 0:
         return status
-    cdef Status bound = 0
-    status = stream_enter(stream, &bound)
+    cdef Status token = 0
+    status = stream_enter(stream, &token)
     if status == 0:
-        status = stream_leave(stream, bound, launch_on(stream.handle, kernel.handle, geometry, addresses))
+        status = stream_leave(stream, token, launch_on(stream.handle, kernel.handle, geometry, addresses))
     return leave(&kernel.resource, status)
 
 
@@ -224,9 +225,9 @@ cdef class Kernel(Handle):
         cdef Status status
         log[0] = log[<int>LOG_BYTES] = 0
         with nogil:
-            status = bind_relaxed(module.context)
+            status = activate_relaxed(module.context)
             if status >= 0:
-                status = unbind(
+                status = restore(
                     status,
                     load_module(<CUmodule*>&module.ptr, code, log)
                     or vendor.cuModuleGetFunction(&self.state.handle, <CUmodule>module.ptr, name)
@@ -251,9 +252,9 @@ cdef class Kernel(Handle):
         actual, declared = [], []
         for index in range(<size_t>MAX_OPERANDS):
             with nogil:
-                status = bind(context)
+                status = activate(context)
                 if status >= 0:
-                    status = unbind(status, vendor.cuFuncGetParamInfo(self.state.handle, index, &offset, &size))
+                    status = restore(status, vendor.cuFuncGetParamInfo(self.state.handle, index, &offset, &size))
             if is_vendor_code(status, CUDA_ERROR_INVALID_VALUE):
                 break
             try:
@@ -323,21 +324,19 @@ cdef class Kernel(Handle):
         return f"<accelrt.cuda.Kernel {self.name}({self.signature})>"
 
 
-cdef int take_launch(Operands* operands, void* launch, void** arguments) except -1:
-    """`arguments` are the kernel, the address of its grid, block and own arguments, their count, and shared_memory."""
-    return (<Kernel>arguments[0]).pack(
-        operands, <Launch*>launch, <PyObject**>arguments[1], <Py_ssize_t>arguments[2], <object>arguments[3]
-    )
-
-
 cdef object launch_method(Kernel kernel, PyObject** given, Py_ssize_t count, PyObject* keywords):
     cdef Launch launch
     if count < 3 or (keywords != NULL and <tuple>keywords not in ((), ("shared_memory",))):
         raise TypeError("launch takes (stream, grid, block, *arguments), and the keyword shared_memory")
     shared = <object>given[count] if keywords != NULL and <tuple>keywords else 0
     cdef Ledger ledger = as_ledger(<object>given[0], kernel.state.device)
-    cdef Argument[4] arguments = [<void*>kernel, given + 1, <void*>(count - 1), <void*>shared]
-    enqueue(&ledger.state.resource, &ledger.state, take_launch, launch_step, &launch, arguments)
+    cdef Operands operands
+    begin_operands(&operands, &ledger.state)
+    try:
+        kernel.pack(&operands, &launch, given + 1, count - 1, shared)
+        enqueue(&operands, &ledger.state.resource, launch_step, &launch)
+    finally:
+        end_operands(&operands)
 
 
 # Cython would gather *arguments into two tuples on each call, so this method is declared by hand.

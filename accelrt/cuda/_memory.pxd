@@ -6,7 +6,7 @@ from accelrt._core.span cimport Anchor
 from accelrt._core.status cimport Status
 from accelrt.cuda._context cimport ContextState
 from accelrt.cuda._dispose cimport Release
-from accelrt.cuda._ledger cimport Ledger, Tracked
+from accelrt.cuda._order.ledger cimport Ledger, Tracked
 from accelrt.raw cimport CUstream
 
 # An export's consumer works on a stream that is given by its Ledger, or by one of these.

@@ -1,6 +1,6 @@
 from typing import final
 
-from accelrt.cuda._ledger import Tracked
+from accelrt.cuda._order.ledger import Tracked
 
 @final
 class Memory(Tracked):

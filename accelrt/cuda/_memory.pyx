@@ -8,11 +8,11 @@ from accelrt._core.resource cimport enter, leave, pass_gate
 from accelrt._core.span cimport HOST, STRIDED, Span, anchor_of, exchange_api, span_from
 from accelrt._core.status cimport check, is_vendor_code
 from accelrt._core.threads cimport Py_IsFinalizing
-from accelrt.cuda._capture cimport reclaim_captures
-from accelrt.cuda._context cimport bind_relaxed, primary_context, unbind
+from accelrt.cuda._context cimport activate_relaxed, primary_context, restore
 from accelrt.cuda._dispose cimport dispose
-from accelrt.cuda._ledger cimport after_work, note_use, reclaim, reclaim_waiting, uses_of_bytes
-from accelrt.cuda._stream_steps cimport StreamState, explicit, may_wait
+from accelrt.cuda._order.capture cimport reclaim_captures
+from accelrt.cuda._order.ledger cimport after_work, note_use, reclaim, reclaim_waiting, uses_of_bytes
+from accelrt.cuda._order.stream_steps cimport StreamState, explicit, may_wait
 from accelrt.raw cimport CU_MEMHOSTALLOC_PORTABLE, CUDA_ERROR_OUT_OF_MEMORY, CUdeviceptr
 
 from accelrt.errors import Busy, Closed, Error
@@ -36,12 +36,12 @@ cdef Status return_to_pool(StreamState* stream, char** address) noexcept nogil:
     cdef Status status = enter(&stream.resource)
     if status < 0:
         return status
-    cdef Status bound = bind_relaxed(stream.context)
-    status = may_wait(stream) if bound >= 0 else bound
+    cdef Status token = activate_relaxed(stream.context)
+    status = may_wait(stream) if token >= 0 else token
     if status == 0:
         status = vendor.cuMemFreeAsync(<CUdeviceptr>address[0], stream.handle)
         address[0] = NULL
-    return leave(&stream.resource, unbind(bound, status))
+    return leave(&stream.resource, restore(token, status))
 
 
 cdef bint is_used_elsewhere(Memory memory, Ledger ledger) except -1:
@@ -167,18 +167,18 @@ cdef Status take_from_pool(StreamState* stream, Memory memory) noexcept nogil:
 
 cdef Status try_to_obtain(Memory memory) noexcept:
     cdef StreamState* stream = NULL if memory.pooled_on is None else &memory.pooled_on.state
-    cdef Status bound, status
+    cdef Status token, status
     with nogil:
-        bound = bind_relaxed(memory.context)
-        if bound < 0:
-            return bound
+        token = activate_relaxed(memory.context)
+        if token < 0:
+            return token
         if stream != NULL:
             status = take_from_pool(stream, memory)
         elif memory.device == HOST:
             status = vendor.cuMemHostAlloc(<void**>&memory.ptr, memory.nbytes, CU_MEMHOSTALLOC_PORTABLE)
         else:
             status = vendor.cuMemAlloc_v2(<CUdeviceptr*>&memory.ptr, memory.nbytes)
-        return unbind(bound, status)
+        return restore(token, status)
 
 
 cdef int obtain(Memory memory) except -1:
@@ -218,8 +218,8 @@ def free_bytes(device):
     reclaim_captures()
     reclaim()
     with nogil:
-        status = bind_relaxed(context)
+        status = activate_relaxed(context)
         if status >= 0:
-            status = unbind(status, vendor.cuMemGetInfo_v2(&available, &total))
+            status = restore(status, vendor.cuMemGetInfo_v2(&available, &total))
     check(status)
     return available

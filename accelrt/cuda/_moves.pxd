@@ -4,7 +4,7 @@ from accelrt._core.dtypes cimport MAX_DIMS
 from accelrt._core.span cimport HOST, Span
 from accelrt._core.status cimport Status, is_vendor_code
 from accelrt.cuda._context cimport ContextState
-from accelrt.cuda._stream_steps cimport StreamState
+from accelrt.cuda._order.stream_steps cimport StreamState
 from accelrt.raw cimport CUDA_ERROR_INVALID_VALUE, CUstream
 
 cdef struct Copy:

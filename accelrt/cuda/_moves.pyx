@@ -5,10 +5,10 @@ from libc.string cimport memset
 
 from accelrt._core cimport vendor
 from accelrt._core.dtypes cimport dtype_facts
+from accelrt._core.span cimport sort_axes
 from accelrt._core.status cimport first_failure
-from accelrt._core.strides cimport sort_axes
-from accelrt.cuda._context cimport bind_relaxed, unbind
-from accelrt.cuda._stream_steps cimport stream_enter, stream_leave
+from accelrt.cuda._context cimport activate_relaxed, restore
+from accelrt.cuda._order.stream_steps cimport stream_enter, stream_leave
 from accelrt.raw cimport (
     CU_MEMORYTYPE_DEVICE,
     CU_MEMORYTYPE_HOST,
@@ -176,13 +176,13 @@ cdef Status enqueue_fill(CUstream stream, const Fill* fill, const Walk* walk) no
 
 
 cdef Status copy_on(StreamState* stream, const Copy* copy, const Walk* walk) noexcept nogil:
-    cdef Status bound = 0
-    return stream_enter(stream, &bound) or stream_leave(stream, bound, enqueue_copy(stream.handle, copy, walk))
+    cdef Status token = 0
+    return stream_enter(stream, &token) or stream_leave(stream, token, enqueue_copy(stream.handle, copy, walk))
 
 
 cdef Status fill_on(StreamState* stream, const Fill* fill, const Walk* walk) noexcept nogil:
-    cdef Status bound = 0
-    return stream_enter(stream, &bound) or stream_leave(stream, bound, enqueue_fill(stream.handle, fill, walk))
+    cdef Status token = 0
+    return stream_enter(stream, &token) or stream_leave(stream, token, enqueue_fill(stream.handle, fill, walk))
 
 
 cdef Status complete(ContextState* context, Status enqueued) noexcept nogil:
@@ -192,10 +192,10 @@ cdef Status complete(ContextState* context, Status enqueued) noexcept nogil:
 
 
 cdef Status copy_blocking(ContextState* context, const Copy* copy, const Walk* walk) noexcept nogil:
-    cdef Status bound = bind_relaxed(context)
-    return unbind(bound, complete(context, enqueue_copy(context.transfers, copy, walk))) if bound >= 0 else bound
+    cdef Status token = activate_relaxed(context)
+    return restore(token, complete(context, enqueue_copy(context.transfers, copy, walk))) if token >= 0 else token
 
 
 cdef Status fill_blocking(ContextState* context, const Fill* fill, const Walk* walk) noexcept nogil:
-    cdef Status bound = bind_relaxed(context)
-    return unbind(bound, complete(context, enqueue_fill(context.transfers, fill, walk))) if bound >= 0 else bound
+    cdef Status token = activate_relaxed(context)
+    return restore(token, complete(context, enqueue_fill(context.transfers, fill, walk))) if token >= 0 else token

@@ -6,7 +6,7 @@ from accelrt._core.span cimport UNKNOWN_DEVICE, WRITABLE, Span, require, span_fr
 from accelrt.cuda._array cimport Array, describe
 from accelrt.cuda._context cimport ContextState
 from accelrt.cuda._memory cimport Memory
-from accelrt.cuda._work cimport Operands, add_operand, follow_source
+from accelrt.cuda._order.work cimport Operands, add_operand, follow_source
 
 
 cdef int locate(Span* span, str name) except -1

@@ -6,10 +6,10 @@ from accelrt._core cimport vendor
 from accelrt._core.resource cimport is_open
 from accelrt._core.span cimport HOST, extent_of
 from accelrt._core.status cimport CLOSED, Status, check, is_vendor_code, refused
-from accelrt.cuda._context cimport bind, unbind
+from accelrt.cuda._context cimport activate, restore
 from accelrt.cuda._driver cimport ensure_init
-from accelrt.cuda._ledger cimport ledger_of
-from accelrt.cuda._work cimport add_foreign_stream
+from accelrt.cuda._order.ledger cimport ledger_of
+from accelrt.cuda._order.work cimport add_foreign_stream
 from accelrt.raw cimport (
     CU_MEMORYTYPE_HOST,
     CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
@@ -85,9 +85,9 @@ cdef char* address_for_kernels(const Span* span, ContextState* context, str name
     cdef CUdeviceptr address = 0
     cdef Status count
     with nogil:
-        count = bind(context)
+        count = activate(context)
         if count >= 0:
-            count = unbind(count, mapped_bytes(span, &address))
+            count = restore(count, mapped_bytes(span, &address))
     if check(count) == 0 and span.nbytes:
         refuse_device(span, context.device, name)
     if count < span.nbytes:

@@ -10,10 +10,10 @@ from accelrt._core cimport vendor
 from accelrt._core.resource cimport CUDA_RUNTIME, Handle, Resource, pass_gate
 from accelrt._core.span cimport HOST, READABLE, Span
 from accelrt._core.status cimport Status, check, is_vendor_code
-from accelrt.cuda._context cimport ContextState, bind_relaxed, primary_context, unbind
+from accelrt.cuda._context cimport ContextState, activate_relaxed, primary_context, restore
 from accelrt.cuda._dispose cimport dispose
 from accelrt.cuda._operand cimport is_pinned, take
-from accelrt.cuda._waits cimport await_bytes
+from accelrt.cuda._order.waits cimport await_bytes
 from accelrt.raw cimport (
     CU_MEMHOSTREGISTER_DEVICEMAP,
     CU_MEMHOSTREGISTER_PORTABLE,
@@ -77,7 +77,7 @@ def pin(array, device=0):
     a graph or a plan that uses it may run.
     """
     cdef Span span
-    cdef Status status, bound
+    cdef Status status, token
     owner = take(array, &span, READABLE, "array")
     if span.device != HOST:
         raise ValueError(f"array must be in host memory, but is on device {span.device}")
@@ -94,11 +94,11 @@ def pin(array, device=0):
     if locked == NULL:
         raise MemoryError
     with nogil:
-        status = bound = bind_relaxed(made.state.context)
-        if bound >= 0:
+        status = token = activate_relaxed(made.state.context)
+        if token >= 0:
             status = vendor.cuMemHostRegister_v2(span.ptr, span.nbytes, flags)
             made.state.locked = locked if status == 0 else NULL
-            status = unbind(bound, status)
+            status = restore(token, status)
     if made.state.locked == NULL:
         free(locked)
     else:

@@ -1,7 +1,7 @@
 cimport cython
 
-from accelrt.cuda._lookup cimport StreamHandle
-from accelrt.cuda._stream_steps cimport StreamState
+from accelrt.cuda._order.lookup cimport StreamHandle
+from accelrt.cuda._order.stream_steps cimport StreamState
 
 
 @cython.final

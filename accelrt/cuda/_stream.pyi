@@ -3,7 +3,7 @@ from typing import final
 from accelrt.cuda._driver import Device
 from accelrt.cuda._event import Event
 from accelrt.cuda._graph import Graph
-from accelrt.cuda._lookup import StreamHandle
+from accelrt.cuda._order.lookup import StreamHandle
 
 @final
 class Stream(StreamHandle):

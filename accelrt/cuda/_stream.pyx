@@ -8,13 +8,20 @@ from accelrt._core cimport vendor
 from accelrt._core.resource cimport CUDA_RUNTIME, Handle, Resource, enter, leave, pass_gate
 from accelrt._core.status cimport CLOSED, Status, check, refused
 from accelrt._core.threads cimport atomic_add, atomic_store, atomic_sub
-from accelrt.cuda._capture cimport capture_on
-from accelrt.cuda._context cimport ContextState, bind, bind_relaxed, primary_context, unbind
+from accelrt.cuda._context cimport ContextState, activate, activate_relaxed, primary_context, restore
 from accelrt.cuda._event cimport Event, stream_wait
-from accelrt.cuda._ledger cimport Ledger, new_ledger, on_this_thread
-from accelrt.cuda._lookup cimport as_ledger, find_ledger, handle_of, make_known
-from accelrt.cuda._order cimport stream_follow
-from accelrt.cuda._stream_steps cimport is_done, is_legacy, may_wait, stream_enter, stream_leave, stream_synchronize
+from accelrt.cuda._order.capture cimport capture_on
+from accelrt.cuda._order.ledger cimport Ledger, new_ledger, on_this_thread
+from accelrt.cuda._order.lookup cimport as_ledger, find_ledger, handle_of, make_known
+from accelrt.cuda._order.stream_steps cimport (
+    is_done,
+    is_legacy,
+    may_wait,
+    stream_enter,
+    stream_leave,
+    stream_synchronize,
+)
+from accelrt.cuda._order.work cimport stream_follow
 from accelrt.raw cimport CUstream
 
 from _weakref import ref
@@ -26,9 +33,9 @@ cdef Status stream_query(StreamState* stream) noexcept nogil:
     cdef Status status = enter(&stream.resource)
     if status < 0:
         return status
-    status = bind_relaxed(stream.context)
+    status = activate_relaxed(stream.context)
     if status >= 0:
-        status = unbind(status, may_wait(stream) or is_done(vendor.cuStreamQuery(stream.handle)))
+        status = restore(status, may_wait(stream) or is_done(vendor.cuStreamQuery(stream.handle)))
     return leave(&stream.resource, status)
 
 
@@ -41,9 +48,9 @@ cdef int as_priority(object priority, ContextState* context) except? -1:
     if priority == 0:
         return 0
     with nogil:
-        status = bind(context)
+        status = activate(context)
         if status >= 0:
-            status = unbind(status, vendor.cuCtxGetStreamPriorityRange(&least, &greatest))
+            status = restore(status, vendor.cuCtxGetStreamPriorityRange(&least, &greatest))
     check(status)
     if not greatest <= priority <= least:
         raise ValueError(f"priority must be from {greatest}, the most urgent, to {least}, not {priority}")
@@ -177,12 +184,12 @@ cdef class Stream(StreamHandle):
     def priority(self):
         """Its priority: 0 as a rule, and the lower the more urgent."""
         cdef int priority = 0
-        cdef Status status, bound = 0
+        cdef Status status, token = 0
         self.require_open()
         with nogil:
-            status = stream_enter(self.state, &bound)
+            status = stream_enter(self.state, &token)
             if status == 0:
-                status = stream_leave(self.state, bound, vendor.cuStreamGetPriority(self.state.handle, &priority))
+                status = stream_leave(self.state, token, vendor.cuStreamGetPriority(self.state.handle, &priority))
         check(status)
         return priority
 

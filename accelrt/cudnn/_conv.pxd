@@ -1,6 +1,7 @@
 cimport cython
 
-from accelrt.cudnn._operation cimport DnnHandle, Operation, OperationState
+from accelrt.cuda._order.work cimport Operands
+from accelrt.cudnn._operation cimport DnnHandle, Operation, OperationState, Run
 from accelrt.raw cimport (
     cudnnActivationDescriptor_t,
     cudnnActivationMode_t,
@@ -30,6 +31,8 @@ cdef struct ConvState:
 cdef class Conv2d(Operation):
     cdef ConvState state
     cdef object __weakref__
+
+    cdef int take_arrays(self, Operands* operands, Run* run, x, out, residual) except -1
 
 
 cdef Conv2d prepare_conv(

@@ -11,7 +11,7 @@ from accelrt._core.status cimport Status, check, vendor_code
 from accelrt.cuda._array cimport new_array
 from accelrt.cuda._copy cimport on_device
 from accelrt.cuda._dispose cimport Release
-from accelrt.cuda._work cimport Argument, Operands
+from accelrt.cuda._order.work cimport Operands, end_operands
 from accelrt.cudnn._operation cimport Create, Run, Shape, as_fixed_shape, read_batch, refuse_overlap, tuple_of
 from accelrt.raw cimport (
     CUDNN_ACTIVATION_IDENTITY,
@@ -212,8 +212,7 @@ cdef class Conv2d(Operation):
     A prepared convolution: see Dnn.conv2d.
     """
 
-    cdef int take_arrays(self, Operands* operands, Run* run, void** arguments) except -1:
-        x, out, residual = <object>arguments[0], <object>arguments[1], <object>arguments[2]
+    cdef int take_arrays(self, Operands* operands, Run* run, x, out, residual) except -1:
         self.take_ends(operands, run, x, out)
         if residual is not None:
             run.residual = self.take_array(operands, residual, &self.common.out, READABLE, "residual")
@@ -223,8 +222,14 @@ cdef class Conv2d(Operation):
 
     def run(self, x, out, residual=None):
         """Enqueue out = activation(conv(x) + bias + residual), and return `out`, which may be `residual` itself."""
-        cdef Argument[4] arguments = [<void*>self, <void*>x, <void*>out, <void*>residual]
-        self.enqueue_run(arguments)
+        cdef Operands operands
+        cdef Run run
+        self.begin_run(&operands)
+        try:
+            self.take_arrays(&operands, &run, x, out, residual)
+            self.enqueue_run(&operands, &run)
+        finally:
+            end_operands(&operands)
         return out
 
     @property

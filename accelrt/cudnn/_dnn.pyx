@@ -8,9 +8,9 @@ from accelrt._core.lock cimport lock_init
 from accelrt._core.resource cimport CUDA_RUNTIME, Resource
 from accelrt._core.status cimport Status, check
 from accelrt._core.threads cimport atomic_load, atomic_store
-from accelrt.cuda._spares cimport return_handle, take_handle
+from accelrt.cuda._dispose cimport return_handle, take_handle
+from accelrt.cuda._order.work cimport Section, section_enter, section_leave
 from accelrt.cuda._stream cimport Stream, as_stream
-from accelrt.cuda._work cimport Section, section_enter, section_leave
 from accelrt.cudnn._conv cimport prepare_conv
 from accelrt.cudnn._operation cimport DnnHandle, DnnState, as_pair
 from accelrt.cudnn._pool cimport prepare_pool

@@ -5,8 +5,8 @@ from accelrt._core.resource cimport Handle, Resource
 from accelrt._core.status cimport Status
 from accelrt.cuda._dispose cimport Release
 from accelrt.cuda._memory cimport Memory
+from accelrt.cuda._order.work cimport Operands, Section
 from accelrt.cuda._stream cimport Stream
-from accelrt.cuda._work cimport Operands, Section
 from accelrt.raw cimport cudnnDataType_t, cudnnHandle_t, cudnnMathType_t, cudnnTensorDescriptor_t
 
 cdef enum:
@@ -65,8 +65,8 @@ cdef class Operation(Handle):
     cdef int prepare(self, Status (*step)(OperationState*) noexcept nogil) except -1
     cdef void* take_array(self, Operands* operands, array, const Shape* shape, int wanted, str name) except? NULL
     cdef int take_ends(self, Operands* operands, Run* run, object x, object out) except -1
-    cdef int take_arrays(self, Operands* operands, Run* run, void** arguments) except -1
-    cdef int enqueue_run(self, void** arguments) except -1
+    cdef int begin_run(self, Operands* operands) except -1
+    cdef int enqueue_run(self, Operands* operands, Run* run) except -1
     cdef Memory allocate_workspace(self, size_t nbytes)
     cdef Stream stream(self)
 
@@ -76,5 +76,4 @@ cdef bint read_batch(Shape* shape, object x_shape) except -1
 cdef tuple tuple_of(const Shape* shape)
 cdef tuple as_pair(object value, int least, str name)
 cdef int refuse_overlap(const Operands* operands, int first) except -1
-cdef int take_run(Operands* operands, void* run, void** arguments) except -1
 cdef Status operation_run(OperationState* operation, const Run* run) noexcept nogil

@@ -13,13 +13,14 @@ from accelrt._core.precision cimport MATH_FP32, as_math
 from accelrt._core.resource cimport CUDA_RUNTIME, is_open
 from accelrt._core.span cimport READABLE, WRITABLE, Span, shape_of
 from accelrt._core.status cimport CLOSED, NULL_POINTER, check, first_failure, refused
-from accelrt.cuda._context cimport relax, unbind
+from accelrt.cuda._context cimport relax, restore
 from accelrt.cuda._memory cimport allocate
 from accelrt.cuda._operand cimport overlap, require_device, take_operand
-from accelrt.cuda._work cimport (
+from accelrt.cuda._order.work cimport (
     Operand,
     Work,
     add_holdings,
+    begin_operands,
     enqueue,
     need_scratch,
     run_alone,
@@ -93,11 +94,6 @@ cdef int refuse_overlap(const Operands* operands, int first) except -1:
     return 0
 
 
-cdef int take_run(Operands* operands, void* run, void** arguments) except -1:
-    """`arguments` are the operation, and then those of its run method."""
-    return (<Operation>arguments[0]).take_arrays(operands, <Run*>run, arguments + 1)
-
-
 cdef Status run_step(const Work* work, void* run) noexcept nogil:
     cdef OperationState* operation = <OperationState*>work.resource
     cdef Section* section = &operation.dnn.section
@@ -110,7 +106,7 @@ cdef Status run_step(const Work* work, void* run) noexcept nogil:
         workspace = section.scratch.ptr
     if status == 0 and operation.x.extents[0]:
         relaxed = relax()  # a first run loads or compiles kernels
-        status = unbind(relaxed, operation.enqueue(operation, <Run*>run, workspace))
+        status = restore(relaxed, operation.enqueue(operation, <Run*>run, workspace))
     lock_release(&section.lock)
     return status
 
@@ -220,14 +216,12 @@ cdef class Operation(Handle):
         run.out = self.take_array(operands, out, &self.common.out, WRITABLE, "out")
         return refuse_overlap(operands, operands.count - 1)
 
-    cdef int take_arrays(self, Operands* operands, Run* run, void** arguments) except -1:
-        return self.take_ends(operands, run, <object>arguments[0], <object>arguments[1])
-
-    cdef int enqueue_run(self, void** arguments) except -1:
-        """`arguments` are as for take_run."""
-        cdef Run run
+    cdef int begin_run(self, Operands* operands) except -1:
         self.require_open()
-        return enqueue(&self.common.resource, self.common.dnn.section.stream, take_run, run_step, &run, arguments)
+        return begin_operands(operands, self.common.dnn.section.stream)
+
+    cdef int enqueue_run(self, Operands* operands, Run* run) except -1:
+        return enqueue(operands, &self.common.resource, run_step, run)
 
     cdef Memory allocate_workspace(self, size_t nbytes):
         cdef Memory workspace = allocate(self.common.dnn.section.stream.context, nbytes, False)

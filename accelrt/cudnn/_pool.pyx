@@ -6,7 +6,7 @@ from accelrt._core cimport vendor
 from accelrt._core.dtypes cimport dtype_from
 from accelrt._core.status cimport Status, check
 from accelrt.cuda._dispose cimport Release
-from accelrt.cuda._work cimport Argument
+from accelrt.cuda._order.work cimport Operands, end_operands
 from accelrt.cudnn._operation cimport Create, Run, as_fixed_shape, read_batch, tuple_of
 from accelrt.raw cimport (
     CUDNN_POOLING_AVERAGE_COUNT_EXCLUDE_PADDING,
@@ -74,6 +74,12 @@ cdef class Pool2d(Operation):
 
     def run(self, x, out):
         """Enqueue the pooling of `x` into `out`, and return `out`."""
-        cdef Argument[3] arguments = [<void*>self, <void*>x, <void*>out]
-        self.enqueue_run(arguments)
+        cdef Operands operands
+        cdef Run run
+        self.begin_run(&operands)
+        try:
+            self.take_ends(&operands, &run, x, out)
+            self.enqueue_run(&operands, &run)
+        finally:
+            end_operands(&operands)
         return out

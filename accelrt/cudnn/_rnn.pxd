@@ -1,14 +1,9 @@
 cimport cython
 from libc.stdint cimport int32_t
 
-from accelrt.cuda._work cimport Operands
-from accelrt.cudnn._operation cimport DnnHandle, Operation, OperationState, Shape
-from accelrt.raw cimport (
-    cudnnRNNDataDescriptor_t,
-    cudnnRNNDataLayout_t,
-    cudnnRNNDescriptor_t,
-    cudnnTensorDescriptor_t,
-)
+from accelrt.cuda._order.work cimport Operands
+from accelrt.cudnn._operation cimport DnnHandle, Operation, OperationState, Run, Shape
+from accelrt.raw cimport cudnnRNNDataDescriptor_t, cudnnRNNDataLayout_t, cudnnRNNDescriptor_t, cudnnTensorDescriptor_t
 
 cdef struct RnnState:
     OperationState common
@@ -38,6 +33,7 @@ cdef class Rnn(Operation):
 
     cdef bytearray pack_lengths(self, object lengths)
     cdef int take_state(self, Operands* operands, void** pointers, object arrays, int wanted, str name) except -1
+    cdef int take_arrays(self, Operands* operands, Run* run, x, out, bytearray lengths, state, state_out) except -1
 
 
 cdef Rnn prepare_rnn(

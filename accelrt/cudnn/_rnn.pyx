@@ -14,8 +14,8 @@ from accelrt.cuda._dispose cimport Release
 from accelrt.cuda._memory cimport Memory, allocate
 from accelrt.cuda._moves cimport Copy, copy_blocking
 from accelrt.cuda._operand cimport take
-from accelrt.cuda._waits cimport settle
-from accelrt.cuda._work cimport Argument, Section, section_enter, section_leave
+from accelrt.cuda._order.waits cimport settle
+from accelrt.cuda._order.work cimport Section, end_operands, section_enter, section_leave
 from accelrt.cudnn._operation cimport Create, Run, as_fixed_shape, refuse_overlap, tuple_of
 from accelrt.raw cimport (
     CUDNN_FWD_MODE_INFERENCE,
@@ -261,13 +261,12 @@ cdef class Rnn(Operation):
                 refuse_overlap(operands, operands.count - 1)
         return 0
 
-    cdef int take_arrays(self, Operands* operands, Run* run, void** arguments) except -1:
-        """`arguments` are x, out, the packed lengths, state and state_out."""
-        self.take_ends(operands, run, <object>arguments[0], <object>arguments[1])
-        if <object>arguments[2] is not None:
-            run.lengths = <int32_t*><char*><bytearray>arguments[2]
-        self.take_state(operands, run.state, <object>arguments[3], READABLE, "state")
-        return self.take_state(operands, run.state_out, <object>arguments[4], WRITABLE, "state_out")
+    cdef int take_arrays(self, Operands* operands, Run* run, x, out, bytearray lengths, state, state_out) except -1:
+        self.take_ends(operands, run, x, out)
+        if lengths is not None:
+            run.lengths = <int32_t*><char*>lengths
+        self.take_state(operands, run.state, state, READABLE, "state")
+        return self.take_state(operands, run.state_out, state_out, WRITABLE, "state_out")
 
     cdef bytearray pack_lengths(self, object lengths):
         self.require_open()
@@ -287,8 +286,14 @@ cdef class Rnn(Operation):
         initial one, zero by default, and `state_out` receives the last: (h, c) for an LSTM, h for a GRU.
         """
         packed = self.pack_lengths(lengths)
-        cdef Argument[6] arguments = [<void*>self, <void*>x, <void*>out, <void*>packed, <void*>state, <void*>state_out]
-        self.enqueue_run(arguments)
+        cdef Operands operands
+        cdef Run run
+        self.begin_run(&operands)
+        try:
+            self.take_arrays(&operands, &run, x, out, packed, state, state_out)
+            self.enqueue_run(&operands, &run)
+        finally:
+            end_operands(&operands)
         return out
 
     @property

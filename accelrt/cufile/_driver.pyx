@@ -5,7 +5,7 @@ cimport cython
 from accelrt._core cimport vendor
 from accelrt._core.resource cimport CUDA_RUNTIME, gate_of, pass_gate
 from accelrt._core.status cimport Status, check
-from accelrt.cuda._context cimport relax, unbind
+from accelrt.cuda._context cimport relax, restore
 from accelrt.cuda._driver cimport claim_runtime
 
 from accelrt._core.loader import load, refuse_during_capture
@@ -23,7 +23,7 @@ cdef class Driver(Handle):
 
 cdef Status close_driver(Resource* resource) noexcept nogil:
     cdef Status relaxed = relax()
-    return unbind(relaxed, vendor.cuFileDriverClose_v2() if (<DriverState*>resource).opened else 0)
+    return restore(relaxed, vendor.cuFileDriverClose_v2() if (<DriverState*>resource).opened else 0)
 
 
 cdef bint driver_is_open() noexcept:
@@ -54,7 +54,7 @@ cdef Driver open_driver(bint retry):
             with nogil:
                 relaxed = relax()
                 status = vendor.cuFileDriverOpen()
-                unbind(relaxed, 0)
+                restore(relaxed, 0)
         last_failure, driver.state.opened = status, status == 0
         check(status)
         current = driver

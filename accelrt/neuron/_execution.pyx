@@ -11,13 +11,12 @@ from accelrt._core.neuron_memory cimport Booking, await_bookings, book, end_book
 from accelrt._core.resource cimport enter_alone, is_open, leave, leave_unless_last
 from accelrt._core.status cimport CLOSED, Status, check, refused
 from accelrt._core.threads cimport pthread_mutex_init, pthread_mutex_lock, pthread_mutex_t, pthread_mutex_unlock
-from accelrt.cufile._outcome cimport Outcome, Submitted, submit_work
-from accelrt.cufile._job cimport Job, start_task
-from accelrt.cufile._scheduler cimport Scheduler, open_scheduler
-from accelrt.cufile._state cimport Request
+from accelrt._io.outcome cimport Outcome, Submitted, submit_work
+from accelrt._io.scheduler cimport Scheduler, open_scheduler, start_task
+from accelrt._io.state cimport Engine, Piece, Request
 from accelrt.neuron._call cimport Call, CallState
 
-from accelrt.cufile._future import Future
+from accelrt._io.future import Future
 
 cdef enum:
     THREAD_LIMIT = 256  # two for each core of the largest instance
@@ -30,15 +29,19 @@ cdef struct Task:
 cdef pthread_mutex_t submitting  # so that calls start in the order of their bookings
 pthread_mutex_init(&submitting, NULL)
 cdef Scheduler scheduler
-check(open_scheduler(&scheduler, THREAD_LIMIT, False))
+check(open_scheduler(&scheduler, THREAD_LIMIT, NULL))
 
 
-cdef Status execute(Job* job) noexcept nogil:
-    cdef Task* task = <Task*>job.requests
+cdef bint execute(Piece* piece) noexcept nogil:
+    cdef Task* task = <Task*>piece.first
     await_bookings(&task.call.footprint, &task.booking)
-    cdef Status status = vendor.nrt_execute(task.call.model, task.call.sets[0], task.call.sets[1])
+    piece.part.result = vendor.nrt_execute(task.call.model, task.call.sets[0], task.call.sets[1])
     end_booking(&task.booking)
-    return status
+    return True
+
+
+cdef Engine executions
+executions.run = execute
 
 
 @cython.final
@@ -81,5 +84,5 @@ def submit(Call call):
     if not is_open(call.state.resource.parent):
         execution.let_go()
         check(refused(CLOSED))
-    start_task(&execution.noticed.job, &execution.task.request, execute)
+    start_task(&execution.noticed.job, &execution.task.request, &executions)
     return submit_work(Outcome.__new__(Future), execution, &scheduler, "execution")

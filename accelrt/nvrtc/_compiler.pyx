@@ -103,7 +103,7 @@ cdef dict compile_program(nvrtcProgram program, list options, list expressions):
 
 
 cdef str log_of(nvrtcProgram program):
-    log = output(program, vendor.nvrtcGetProgramLogSize, vendor.nvrtcGetProgramLog)
+    log = output(program, <Measure>vendor.nvrtcGetProgramLogSize, <Fetch>vendor.nvrtcGetProgramLog)
     return log.rstrip(b"\0").decode("utf-8", "replace").strip()
 
 
@@ -122,9 +122,9 @@ def run(bytes source, bytes name, list options, list header_names, list headers,
         check(status)
         lowered = compile_program(program, options, expressions)
         return (
-            output(program, vendor.nvrtcGetPTXSize, vendor.nvrtcGetPTX).rstrip(b"\0"),
-            output(program, vendor.nvrtcGetCUBINSize, vendor.nvrtcGetCUBIN),
-            output(program, vendor.nvrtcGetLTOIRSize, vendor.nvrtcGetLTOIR),
+            output(program, <Measure>vendor.nvrtcGetPTXSize, <Fetch>vendor.nvrtcGetPTX).rstrip(b"\0"),
+            output(program, <Measure>vendor.nvrtcGetCUBINSize, <Fetch>vendor.nvrtcGetCUBIN),
+            output(program, <Measure>vendor.nvrtcGetLTOIRSize, <Fetch>vendor.nvrtcGetLTOIR),
             log_of(program),
             lowered,
         )

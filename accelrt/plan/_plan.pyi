@@ -1,6 +1,8 @@
 from collections.abc import Iterable
 from typing import final
 
+from typing_extensions import disjoint_base
+
 from accelrt._core.precision import Math
 from accelrt._core.resource import Handle
 from accelrt.cublas import Blas
@@ -84,3 +86,9 @@ class Plan(Handle):
     @property
     def stopped_at(self) -> int | None: ...
     def __len__(self) -> int: ...
+
+@final
+class Access: ...
+
+@disjoint_base
+class Step: ...

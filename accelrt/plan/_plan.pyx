@@ -5,12 +5,12 @@ from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.stdint cimport uintptr_t
 
 from accelrt._core.arguments cimport as_count
-from accelrt._core.claims cimport enter_claimed, leave_claimed
 from accelrt._core.resource cimport HOST_RUNTIME
 from accelrt._core.signals cimport Watch
 from accelrt._core.status cimport check, stash_exception
+from accelrt._io.file cimport File
 from accelrt.cublas._blas cimport Blas
-from accelrt.cublaslt._linear cimport Linear
+from accelrt.cublas._linear cimport Linear
 from accelrt.cuda._array cimport Array
 from accelrt.cuda._event cimport Event
 from accelrt.cuda._graph cimport Graph
@@ -19,15 +19,16 @@ from accelrt.cuda._stream cimport as_stream
 from accelrt.cudnn._conv cimport Conv2d
 from accelrt.cudnn._pool cimport Pool2d
 from accelrt.cudnn._rnn cimport Rnn
-from accelrt.cufile._file cimport File
 from accelrt.neuron._call cimport Call
-from accelrt.plan._compute cimport dnn_step, execute_step, gemm_step, graph_step, kernel_step, linear_step
-from accelrt.plan._order cimport record_step, synchronize_step, wait_step, with_guards
-from accelrt.plan._step cimport run_loop
-from accelrt.plan._transfers cimport copy_step, file_step, fill_step
 
 from accelrt.errors import VendorError
 import accelrt._core.precision  # inspect.signature finds a default only by its whole name
+
+include "steps.pxi"
+include "compute_steps.pxi"
+include "order_steps.pxi"
+include "transfer_steps.pxi"
+include "claims.pxi"
 
 
 cdef Status arrange_late(PyObject* plan) noexcept nogil:
@@ -147,15 +148,15 @@ cdef class Plan(Handle):
 
     def conv2d(self, Conv2d conv, x, out, residual=None):
         """Add conv.run."""
-        self.add(dnn_step(conv, x, out, (residual,)))
+        self.add(dnn_step(conv, x, out, residual, None, None, None))
 
     def pool2d(self, Pool2d pool, x, out):
         """Add pool.run."""
-        self.add(dnn_step(pool, x, out, ()))
+        self.add(dnn_step(pool, x, out, None, None, None, None))
 
     def rnn(self, Rnn rnn, x, out, lengths=None, state=None, state_out=None):
         """Add rnn.run."""
-        self.add(dnn_step(rnn, x, out, (lengths, state, state_out)))
+        self.add(dnn_step(rnn, x, out, None, lengths, state, state_out))
 
     def launch(self, work, stream, /, *arguments, shared_memory=0):
         """Add kernel.launch, as launch(kernel, stream, grid, block, ...), or graph.launch, as launch(graph, stream)."""

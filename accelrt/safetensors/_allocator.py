@@ -7,7 +7,7 @@ from functools import cache
 from math import prod
 from typing import Any
 
-from accelrt import cuda
+import accelrt
 from accelrt._core.dtypes import MAX_NDIM, to_numpy
 from accelrt.errors import FormatError, Unsupported
 from accelrt.safetensors._format import TORCH_F4
@@ -28,7 +28,7 @@ def _device_number(device: Any) -> int | None:
             raise ValueError(f"device must be 'cpu', 'cuda', 'cuda:N' or a CUDA device's number, not {str(device)!r}")
         current = torch.cuda.current_device() if torch is not None and torch.cuda.is_initialized() else 0
         device = None if match[1] == "cpu" else int(match[2] or current)
-    return None if device is None else cuda.get_context(device).device
+    return None if device is None else accelrt.cuda.get_context(device).device
 
 
 def _nbytes(entry: Entry, shape: tuple[int, ...]) -> int:
@@ -81,7 +81,7 @@ class Allocator:
         elif self.device is None:
             array = self._host_array(shape, _numpy_dtype(entry.dtype_name))
         else:
-            array = cuda.empty(shape, entry.dtype_name, self.device)
+            array = accelrt.cuda.empty(shape, entry.dtype_name, self.device)
         if nbytes >= _HUGE_PAGE_BYTES and self.device is None and _nbytes(entry, shape) >= _HUGE_PAGE_BYTES:
             prefer_huge_pages(array)
         return array

@@ -2,7 +2,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Self, final
 
-from accelrt.cufile._replacement import Replacement
+from accelrt._io.replacement import Replacement
 
 @final
 class Switch:

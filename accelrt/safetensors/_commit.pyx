@@ -15,11 +15,20 @@ from posix.stat cimport fstat, lstat, struct_stat
 from posix.unistd cimport F_OK, access, close, getpid, link, unlink
 
 from accelrt._core.status cimport Status, system_failure
-from accelrt.cufile._claim cimport MAY_PUBLISH, Turn, end_turn, take_turn
-from accelrt.cufile._draft cimport Draft, give_way, sync_folder, take_name
-from accelrt.cufile._leftovers cimport lock_file, unlock_file
-from accelrt.cufile._replacement cimport Replacement, absolute_path
-from accelrt.cufile._requests cimport check_io
+from accelrt._io.draft cimport (
+    MAY_PUBLISH,
+    Draft,
+    Turn,
+    end_turn,
+    give_way,
+    lock_file,
+    sync_folder,
+    take_name,
+    take_turn,
+    unlock_file,
+)
+from accelrt._io.replacement cimport Replacement, absolute_path
+from accelrt._io.requests cimport check_io
 
 import os
 

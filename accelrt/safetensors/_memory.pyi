@@ -5,9 +5,6 @@ def describe(
     array: object, name: str, writable: bool
 ) -> tuple[object, int, tuple[int, ...], tuple[int, ...] | None, int, str, int | None]: ...
 def wait_for(array: object) -> None: ...
-def copy_rows(
-    packed: object, device: int, starts: list[int], width: int, count: int, pitch: int, to_device: bool
-) -> None: ...
 
 @final
 class Mapped:

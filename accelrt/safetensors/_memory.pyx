@@ -1,19 +1,14 @@
 """What checkpoints need of an array's raw memory."""
 
 cimport cython
-from libc.stdint cimport int64_t, uintptr_t
+from libc.stdint cimport uintptr_t
 from posix.mman cimport MADV_HUGEPAGE, MAP_FAILED, MAP_PRIVATE, PROT_READ, madvise, mmap, munmap
 from posix.uio cimport iovec
 from posix.unistd cimport _SC_PAGESIZE, getpid, sysconf
 
-from accelrt._core cimport vendor
 from accelrt._core.dtypes cimport OPAQUE, dtype_facts, dtype_name
 from accelrt._core.span cimport HOST, READABLE, STRIDED, WRITABLE, Span, host_span_from, shape_of, strides_of
-from accelrt._core.status cimport Status, check, first_failure
-from accelrt.cuda._context cimport ContextState, bind_relaxed, primary_context, unbind
-from accelrt.cuda._moves cimport Axis, Copy, Walk, enqueue_copy
-from accelrt.cuda._operand cimport take
-from accelrt.cuda._waits cimport settle
+from accelrt._io.devices cimport settle, take
 
 
 cdef extern from "<sys/uio.h>" nogil:
@@ -47,35 +42,6 @@ def wait_for(array):
     cdef Span span
     owner = take(array, &span, STRIDED, "array")
     settle(owner, &span, None)
-
-
-def copy_rows(packed, int device, list starts, int64_t width, int64_t count, int64_t pitch, bint to_device):
-    """Copy between a host array and `count` rows from each device address of `starts`, and wait for that."""
-    cdef ContextState* context = primary_context(device)
-    cdef Span span
-    _owner = host_span_from(packed, &span, READABLE if to_device else WRITABLE, "packed")
-    if span.nbytes != len(starts) * count * width:
-        raise ValueError(f"packed has {span.nbytes} bytes, which is not the size of the rows")
-    cdef Copy copy = Copy(NULL, NULL, width, device if to_device else HOST, HOST if to_device else device)
-    cdef char** on_device = &copy.target if to_device else &copy.source
-    cdef char** on_host = &copy.source if to_device else &copy.target
-    cdef Walk rows
-    rows.ndim, on_host[0] = 1, span.ptr
-    rows.axes[0] = Axis(count, pitch, width) if to_device else Axis(count, width, pitch)
-    cdef Status bound, status = 0
-    with nogil:
-        bound = bind_relaxed(context)
-    check(bound)
-    try:
-        for start in starts:
-            on_device[0] = <char*><uintptr_t>start
-            with nogil:
-                status = status or enqueue_copy(context.transfers, &copy, &rows)
-            on_host[0] += count * width
-    finally:
-        with nogil:
-            status = unbind(bound, first_failure(status, vendor.cuStreamSynchronize(context.transfers)))
-    check(status)
 
 
 @cython.final

@@ -3,7 +3,7 @@
 from itertools import accumulate
 from random import Random
 
-from accelrt.cufile._posix import is_uncached
+from accelrt._io.engines.system_calls import is_uncached
 
 _SAMPLES = 8
 

@@ -1,6 +1,7 @@
 """Read tensors in batches on the default queue, with several batches in flight and bounded memory."""
 
 import errno
+import logging
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,9 +10,8 @@ from typing import Any
 
 from accelrt import cufile
 from accelrt._core.scope import Scope
-from accelrt.cuda._driver import logger
-from accelrt.cufile._future import Future
-from accelrt.cufile._queue import submit_rows
+from accelrt._io.future import Future
+from accelrt._io.queue import submit_rows
 from accelrt.errors import CufileError, FormatError
 from accelrt.safetensors._header import Entry
 from accelrt.safetensors._layout import Layout
@@ -143,7 +143,7 @@ class Reader:
             except OSError as error:
                 if error.errno != errno.EINVAL:
                     raise
-            logger().info("%s refuses direct reads, so they use the page cache", batch.shard.path)
+            logging.getLogger("accelrt").info("%s refuses direct reads, so they use the page cache", batch.shard.path)
             self._cached = True
         return self._scope.hold(Future._abandon, submit_rows, batch.file, batch.reads, False)
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from accelrt._core import dtypes
 from accelrt.safetensors._format import TORCH_F4
 from accelrt.safetensors._layout import Layout, Runs
-from accelrt.safetensors._memory import copy_rows, describe, wait_for
+from accelrt.safetensors._memory import describe, wait_for
 
 
 def is_tensor(value: object) -> bool:
@@ -20,6 +20,12 @@ def is_tensor(value: object) -> bool:
 
 def is_distributed(value: object) -> bool:
     return is_tensor(value) and hasattr(value, "placements")
+
+
+def _copy_rows(packed: Any, device: int, runs: Runs, *, to_device: bool) -> None:
+    from accelrt.safetensors._device_rows import copy_rows  # it needs accelrt.cuda, which host arrays do without
+
+    copy_rows(packed, device, runs.starts(), runs.width, runs.rows, runs.pitch, to_device)
 
 
 class Region(NamedTuple):
@@ -77,7 +83,7 @@ class Region(NamedTuple):
             return
         index, axes, runs = self._in_memory_order()
         packed = numpy.ascontiguousarray(values[index].transpose(axes))
-        copy_rows(packed, self.device, runs.starts(), runs.width, runs.rows, runs.pitch, True)
+        _copy_rows(packed, self.device, runs, to_device=True)
 
     def get(self) -> Any:
         """Its values, in C order. They may be the array's own memory."""
@@ -87,7 +93,7 @@ class Region(NamedTuple):
             return numpy.ascontiguousarray(self._on_host())
         index, axes, runs = self._in_memory_order()
         packed = numpy.empty(runs.packed.shape, f"V{self.layout.itemsize}")
-        copy_rows(packed, self.device, runs.starts(), runs.width, runs.rows, runs.pitch, False)
+        _copy_rows(packed, self.device, runs, to_device=False)
         values = packed.transpose([axes.index(axis) for axis in range(len(axes))])[index]
         return numpy.ascontiguousarray(numpy.broadcast_to(values, self.layout.shape))
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from accelrt._core.scope import Scope, scoped
-from accelrt.cufile._replacement import Permissions, Replacement, sync_name
+from accelrt._io.replacement import Permissions, Replacement, sync_name
 from accelrt.errors import Busy
 from accelrt.safetensors._checkpoint import OnePath, as_path, is_index
 from accelrt.safetensors._commit import FolderSave, Switch

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from accelrt.cufile._replacement import Replacement
+from accelrt._io.replacement import Replacement
 from accelrt.safetensors._format import CODES, DTYPES, HEADER_LIMIT, LENGTH_BYTES, METADATA, TORCH_F4
 from accelrt.safetensors._memory import wait_for
 from accelrt.safetensors._region import Region, is_distributed, is_tensor

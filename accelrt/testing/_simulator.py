@@ -205,29 +205,32 @@ class Simulator:
         counts = _native.table("sim_each_tally")
         if contexts := sys.modules.get("accelrt.cuda._context"):
             counts["stream"] = counts.get("stream", 0) - contexts.primary_count()
-        if spares := sys.modules.get("accelrt.cuda._spares"):
+        if spares := sys.modules.get("accelrt.cuda._dispose"):
             for kind, count in spares.counts().items():
                 counts[kind] = counts.get(kind, 0) - count
-        if evidence := sys.modules.get("accelrt.cufile._evidence"):
+        if evidence := sys.modules.get("accelrt.cufile._devices"):
             counts["device memory"] = counts.get("device memory", 0) - evidence.buffer_count()
         return {kind: count for kind, count in counts.items() if count and kind not in _PERMANENT}
 
     def leaks(self) -> dict[str, int]:
         """What is live once submitted transfers end, garbage is collected, and buffers kept for reuse are given up."""
-        from accelrt.cuda import _capture, _ledger, _spares
-        from accelrt.cufile import _evidence, _outcome, _staging, driver_close
+        from accelrt._io import outcome
+        from accelrt._io.engines import staging
+        from accelrt.cuda import _dispose
+        from accelrt.cuda._order import capture, ledger
+        from accelrt.cufile import _devices, driver_close
 
-        _outcome.await_all()
+        outcome.await_all()
         while True:  # what one round frees can make more garbage
             before = self.live
             gc.collect()
-            _capture.release_foreign()
-            _ledger.release_foreign()
+            capture.release_foreign()
+            ledger.release_foreign()
             if self.live == before:
                 break
-        _spares.destroy_handles()
-        _staging.release_idle()
-        _evidence.release_buffers()
+        _dispose.destroy_handles()
+        staging.release_idle()
+        _devices.release_buffers()
         driver_close()
         return self.live
 

@@ -20,7 +20,8 @@ _running: Simulator | None = None
 
 def _real_library(name: str) -> str | None:
     """The path of the vendor's own library, if that is what accelrt has or would take."""
-    from accelrt._core import dl, search
+    from accelrt import _dl as dl
+    from accelrt._core import search
 
     handle = loader.loaded[name]._handle if name in loader.loaded else search.in_process(name)
     if not handle:
@@ -58,7 +59,7 @@ def start(libraries: Iterable[str] = LIBRARIES, *, devices: int | None = None, t
     With `torch=True`, before `import torch`, torch's CUDA tensors, streams and copies run on it too; its kernels raise.
     """
     global _running
-    from accelrt._core import dl
+    from accelrt import _dl as dl
     from accelrt.testing import _torch
 
     names = [libraries] if isinstance(libraries, str) else list(libraries)

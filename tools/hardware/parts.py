@@ -67,7 +67,7 @@ def machine(workspace: Workspace, options: Namespace, deadline: float) -> Outcom
         f"System: {platform.platform()}, {len(os.sched_getaffinity(0))} cores",
         f"Python: {platform.python_version()} at {sys.executable}",
         f"The machine's packages: {', '.join(sorted(installed))}",
-        f"Taken from the pack, since the machine lacks them or has them too old: {', '.join(sorted(brought)) or 'none'}",
+        f"From the pack, since the machine lacks them or has them too old: {', '.join(sorted(brought)) or 'none'}",
         *(
             f"Not here: {name}, for want of {lack}"
             for name, lack in choice.unmet.items()
@@ -77,7 +77,7 @@ def machine(workspace: Workspace, options: Namespace, deadline: float) -> Outcom
     ]
     if lacking := _lacking_for_cufile():
         lines.append(
-            f"The machine lacks {' and '.join(lacking)}, so cuFile runs with the preload tests/usual_machine.c"
+            f"The machine lacks {' and '.join(lacking)}, so cuFile runs with the preload tests/support/usual_machine.c"
         )
     if shutil.which("nvidia-smi"):
         question = ["--query-gpu=name,driver_version,memory.total,compute_mode", "--format=csv,noheader"]
@@ -100,7 +100,7 @@ def build(workspace: Workspace, options: Namespace, deadline: float) -> Outcome:
     if ending.status == 0 and _lacking_for_cufile():
         library = workspace.folder / "usual_machine.so"
         ending = workspace.run(
-            "cc", "-shared", "-fPIC", "tests/usual_machine.c", "-o", library, "-ldl", deadline=deadline
+            "cc", "-shared", "-fPIC", "tests/support/usual_machine.c", "-o", library, "-ldl", deadline=deadline
         )
         workspace.preload = library
     return _of_command("the build", ending)

@@ -52,7 +52,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--report", type=Path, default=tree.ROOT / "build/hardware-report.txt", help="the file to write")
     usual = [name for name in optional if name != "benchmarks"]  # which have a run of their own
     add("--parts", type=_some_of(optional), default=usual, help=f"some of {','.join(optional)}")
-    add("--tests", default="", metavar="ARGUMENTS", help="for pytest, such as --tests='tests/test_file.py -k direct'")
+    add(
+        "--tests",
+        default="",
+        metavar="ARGUMENTS",
+        help="for pytest, such as --tests='tests/file_io -k direct'",
+    )
     add("--benchmarks", default="", metavar="ARGUMENTS", help="for pytest, such as --benchmarks='-k gemm'")
     add("--examples", type=_some_of(examples), default=examples, help=f"some of {','.join(examples)}")
     add("--simulator", action="store_true", help="rehearse on the simulator")

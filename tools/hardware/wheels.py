@@ -1,4 +1,4 @@
-"""Choose among a pack's wheels. The machine's own packages come first, since they were installed to suit one another."""
+"""Choose among a pack's wheels. The machine's own packages come first, since they were chosen to suit one another."""
 
 import sys
 from dataclasses import dataclass, field

@@ -1,1 +1,0 @@
-cdef int usable_cpus() noexcept nogil

@@ -1,0 +1,6 @@
+from typing import final
+
+from accelrt._io.outcome import Submitted
+
+@final
+class Requests(Submitted): ...

@@ -1,0 +1,50 @@
+# The threads that run pieces.
+
+from accelrt._core.threads cimport pthread_cond_signal, pthread_cond_wait, pthread_mutex_lock, pthread_mutex_unlock
+from accelrt._core.workers cimport start_thread
+from accelrt._io.limits cimport thread_setting
+
+cdef enum:
+    LEAST_WORKERS = 4  # that ACCELRT_IO_THREADS leaves for separate calls
+    WORKER_STACK_BYTES = 1 << 20
+
+
+cdef void* work(void* argument) noexcept nogil:
+    cdef Scheduler* scheduler = <Scheduler*>argument
+    cdef Activity* now = &scheduler.now
+    cdef Piece* piece
+    pthread_mutex_lock(&now.mutex)
+    while not now.stopping:
+        if now.for_workers.count == 0:
+            now.sleeping += 1
+            while not now.wakings and not now.stopping:
+                pthread_cond_wait(&now.work_posted, &now.mutex)
+            now.wakings -= 1
+            continue
+        piece = collect(&now.for_workers)
+        now.available -= 1
+        carry_out(scheduler, piece)
+        now.available += 1
+        piece.job.on_workers -= 1
+        end_piece(scheduler, piece)
+        vacate(now, piece)
+        dispatch(scheduler)
+    pthread_mutex_unlock(&now.mutex)
+    return NULL
+
+
+cdef bint add_worker(Scheduler* scheduler) noexcept nogil:
+    cdef Activity* now = &scheduler.now
+    cdef int limit = min(scheduler.depth, max(thread_setting() or DEPTH_LIMIT, <int>LEAST_WORKERS))
+    if now.workers >= limit or start_thread(&scheduler.threads[now.workers], work, scheduler, WORKER_STACK_BYTES) < 0:
+        return False
+    now.workers, now.available = now.workers + 1, now.available + 1
+    return True
+
+
+cdef void give_to_worker(Activity* now, Piece* piece) noexcept nogil:
+    piece.job.on_workers += 1
+    post(&now.for_workers, piece)
+    if now.sleeping and now.for_workers.count > now.available - now.sleeping:
+        now.sleeping, now.wakings = now.sleeping - 1, now.wakings + 1
+        pthread_cond_signal(&now.work_posted)

@@ -1,3 +1,0 @@
-from collections.abc import Iterable
-
-def copy_many_async(pairs: Iterable[tuple[object, object]], stream: object) -> None: ...

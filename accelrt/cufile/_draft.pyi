@@ -1,1 +1,0 @@
-# For Cython callers only.

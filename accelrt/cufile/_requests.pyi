@@ -1,6 +1,0 @@
-from typing import final
-
-from accelrt.cufile._outcome import Submitted
-
-@final
-class Requests(Submitted): ...

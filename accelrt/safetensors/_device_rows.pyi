@@ -1,0 +1,3 @@
+def copy_rows(
+    packed: object, device: int, starts: list[int], width: int, count: int, pitch: int, to_device: bool
+) -> None: ...
