@@ -12,11 +12,21 @@ from tools.generate import CHECKED_CALLS, generate
 
 JOBS = len(os.sched_getaffinity(0))
 HEADERS = sorted(map(str, [*Path("include").rglob("*.h"), *Path("accelrt").rglob("*.h")]))
-COMPILE_FLAGS = [] if "-fsanitize" in os.environ.get("CFLAGS", "") else ["-O3", "-g0"]
+IS_SANITISED = "-fsanitize" in os.environ.get("CFLAGS", "")
 # CFLAGS=-O0 builds several times as fast. The simulator's arithmetic stays optimised.
-CYTHON_FLAGS = [] if "-O0" in os.environ.get("CFLAGS", "") else COMPILE_FLAGS
-DEBUG_MACROS = [] if CYTHON_FLAGS else [("ACCELRT_DEBUG", "1")]  # see _core/invariant.pxd
+IS_DEBUG = IS_SANITISED or "-O0" in os.environ.get("CFLAGS", "")
+SIMULATOR_FLAGS = [] if IS_SANITISED else ["-O3", "-g0"]
+DEBUG_MACROS = [("ACCELRT_DEBUG", "1")] if IS_DEBUG else []  # see _core/invariant.pxd
 GENERATED_CODE_FLAGS = ["-Wno-unused-function", "-Wno-discarded-qualifiers"]
+# gcc takes 1.5x as long at -O3 as at -O2, and 0.6x at -O1. These need -O3 to inline the whole of a hot call.
+HOT_MODULES = {"_io.engines.cufile", "cublas._blas", "cuda._copy"}
+# These only set things up or report errors.
+COLD_MODULES = {
+    *("_dl", "_core.capture_mode", "_core.status", "_core.versions", "_io.engines.choice", "_io.replacement"),
+    *("cuda._driver", "cuda._pin", "cudnn._dnn", "cufile._driver", "cufile._registry", "neuron._probe"),
+    *("neuron._runtime", "nvrtc._compiler", "safetensors._commit"),
+}
+
 # Cython writes its own support code once, into this module, and not into each of ours.
 SHARED_UTILITY = Path("accelrt/_cython_utility.c")
 
@@ -41,6 +51,11 @@ def module_name(source: Path) -> str:
     return ".".join(source.with_suffix("").parts)
 
 
+def optimisation(source: Path) -> list[str]:
+    name = module_name(source).removeprefix("accelrt.")
+    return [] if IS_DEBUG else ["-O3" if name in HOT_MODULES else "-O1" if name in COLD_MODULES else "-O2", "-g0"]
+
+
 def cython_module(source: Path) -> Extension:
     return Extension(
         module_name(source),
@@ -52,7 +67,7 @@ def cython_module(source: Path) -> Extension:
             ("CYTHON_COMPRESS_STRINGS", "0"),  # or importing accelrt imports zlib
             *DEBUG_MACROS,
         ],
-        extra_compile_args=[*CYTHON_FLAGS, "-fno-plt", "-fvisibility=hidden", *GENERATED_CODE_FLAGS],
+        extra_compile_args=[*optimisation(source), "-fno-plt", "-fvisibility=hidden", *GENERATED_CODE_FLAGS],
     )
 
 
@@ -65,7 +80,7 @@ def simulated_library(name: str, soname: str) -> Extension:
         include_dirs=["include", str(native)],
         depends=HEADERS,
         define_macros=[("_GNU_SOURCE", "1")],
-        extra_compile_args=[*COMPILE_FLAGS, "-std=gnu11", "-Wextra", "-Wno-unused-parameter"],
+        extra_compile_args=[*SIMULATOR_FLAGS, "-std=gnu11", "-Wextra", "-Wno-unused-parameter"],
         extra_link_args=[f"-Wl,-soname,{soname}", "-Wl,-Bsymbolic-functions"],
         libraries=["m", "dl", "pthread"],
     )

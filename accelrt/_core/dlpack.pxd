@@ -59,17 +59,3 @@ cdef extern from "Python.h":
     object new_capsule "PyCapsule_New" (void* pointer, const char* name, CapsuleDestructor destructor)
     bint capsule_is "PyCapsule_IsValid" (PyObject* capsule, const char* name)
     void* capsule_pointer "PyCapsule_GetPointer" (PyObject* capsule, const char* name)
-
-
-cdef inline void delete_unclaimed(PyObject* capsule) noexcept:
-    """A consumer that takes the tensor over renames its capsule; otherwise the tensor goes with the capsule."""
-    cdef DLManagedTensorVersioned* versioned
-    cdef DLManagedTensor* plain
-    if capsule_is(capsule, "dltensor_versioned"):
-        versioned = <DLManagedTensorVersioned*>capsule_pointer(capsule, "dltensor_versioned")
-        if versioned.deleter != NULL:
-            versioned.deleter(versioned)
-    elif capsule_is(capsule, "dltensor"):
-        plain = <DLManagedTensor*>capsule_pointer(capsule, "dltensor")
-        if plain.deleter != NULL:
-            plain.deleter(plain)

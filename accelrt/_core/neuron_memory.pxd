@@ -21,9 +21,14 @@ cdef struct Footprint:
     int count
     int written
 
-# A submitted call that has not finished.
+cdef enum:
+    CALL = 1
+    TRANSFER = 2
+
+# A submitted call or file transfer that has not finished.
 cdef struct Booking:
     const Footprint* footprint  # NULL once it has ended
+    int kind
     uint64_t ticket
     uint64_t generation
     Booking* earlier
@@ -41,21 +46,24 @@ cdef class TensorUse:
 
 cdef TensorUse use_tensor(NeuronMemory memory)
 
-cdef uint64_t bookings  # how many there are
+cdef uint64_t bookings  # how many there are,
+cdef uint64_t transfer_bookings  # and how many of those are transfers
 
 cdef int64_t new_place(int64_t nbytes) noexcept nogil
-cdef void book(Booking* booking, const Footprint* footprint) noexcept nogil
+cdef void book(Booking* booking, const Footprint* footprint, int kind) noexcept nogil
 cdef void end_booking(Booking* booking) noexcept nogil
-cdef void await_bookings(const Footprint* footprint, const Booking* own) noexcept nogil
+cdef void await_bookings(const Footprint* footprint, const Booking* own, int kinds) noexcept nogil
 
 
-cdef inline void await_calls(const Footprint* footprint) noexcept nogil:
-    """Wait for the submitted calls that write what this uses, or use what this writes."""
+cdef inline void await_work(const Footprint* footprint, int kinds) noexcept nogil:
+    """Wait for the submitted work of those kinds that writes what this uses, or uses what this writes."""
     if atomic_load(&bookings):
-        await_bookings(footprint, NULL)
+        await_bookings(footprint, NULL, kinds)
 
 
-cdef inline void await_calls_on(const TensorState* tensor, int64_t offset, int64_t size, bint writes) noexcept nogil:
+cdef inline void await_work_on(
+    const TensorState* tensor, int64_t offset, int64_t size, bint writes, int kinds
+) noexcept nogil:
     cdef Touch touch = Touch(tensor.place + offset, tensor.place + offset + size)
     cdef Footprint footprint = Footprint(&touch, 1, writes)
-    await_calls(&footprint)
+    await_work(&footprint, kinds)

@@ -58,21 +58,23 @@ cdef void start_afresh() noexcept nogil:
     pthread_cond_init(&ended, NULL)
     latest, generation = NULL, generation + 1
     atomic_store(&bookings, 0)
+    atomic_store(&transfer_bookings, 0)
 
 
 start_afresh()
 pthread_atfork(NULL, NULL, start_afresh)
 
 
-cdef void book(Booking* booking, const Footprint* footprint) noexcept nogil:
+cdef void book(Booking* booking, const Footprint* footprint, int kind) noexcept nogil:
     global latest, tickets
     pthread_mutex_lock(&mutex)
     tickets += 1
-    booking[0] = Booking(footprint, tickets, generation, latest, NULL)
+    booking[0] = Booking(footprint, kind, tickets, generation, latest, NULL)
     if latest != NULL:
         latest.later = booking
     latest = booking
     atomic_add(&bookings, 1)
+    atomic_add(&transfer_bookings, kind == TRANSFER)
     pthread_mutex_unlock(&mutex)
 
 
@@ -84,6 +86,7 @@ cdef void end_booking(Booking* booking) noexcept nogil:
         if booking.earlier != NULL:
             booking.earlier.later = booking.later
         atomic_sub(&bookings, 1)
+        atomic_sub(&transfer_bookings, booking.kind == TRANSFER)
         pthread_cond_broadcast(&ended)
     booking.footprint = NULL
     pthread_mutex_unlock(&mutex)
@@ -100,13 +103,17 @@ cdef bint writes_into(const Footprint* writer, const Footprint* other) noexcept 
     return False
 
 
-cdef void await_bookings(const Footprint* footprint, const Booking* own) noexcept nogil:
-    """For those before `own`, or else those so far. They start in that order, so none of them waits for this thread."""
+cdef void await_bookings(const Footprint* footprint, const Booking* own, int kinds) noexcept nogil:
+    """For those before `own`, or else those so far.
+
+    Calls start in the order of their bookings, so any thread may wait for one. Transfers start by priority, so only a
+    caller's thread may wait for one: a scheduler's might be the thread that the transfer needs.
+    """
     pthread_mutex_lock(&mutex)
     cdef uint64_t last_ticket = tickets
     cdef const Booking* other = latest if own == NULL else own.earlier
     while other != NULL:
-        if other.ticket > last_ticket or not (
+        if other.ticket > last_ticket or not other.kind & kinds or not (
             writes_into(other.footprint, footprint) or writes_into(footprint, other.footprint)
         ):
             other = other.earlier

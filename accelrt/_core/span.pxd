@@ -1,4 +1,5 @@
 cimport cython
+from cpython.object cimport PyObject
 from libc.stdint cimport int64_t
 
 from accelrt._core.dlpack cimport DLExchange
@@ -30,6 +31,7 @@ cdef object span_from(object source, Span* span, int wanted, str name, object co
 cdef object host_span_from(object source, Span* span, int wanted, str name)
 cdef bint is_ndarray(object source) noexcept
 cdef DLExchange* exchange_api(type producer) except? NULL
+cdef void delete_unclaimed(PyObject* capsule) noexcept
 cdef int64_t extent_of(const Span* span) noexcept
 cdef tuple shape_of(const Span* span)
 cdef tuple strides_of(const Span* span)

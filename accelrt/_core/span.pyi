@@ -1,6 +1,4 @@
 from typing import final
 
-# For Cython callers only.
-
 @final
 class Anchor: ...

@@ -267,10 +267,24 @@ cdef dlpack.DLExchange* exchange_api(type producer) except? NULL:
     return api if api != NULL and api.export_tensor != NULL and api.current_stream != NULL else NULL
 
 
+cdef void delete_unclaimed(PyObject* capsule) noexcept:
+    """A consumer that takes the tensor over renames its capsule; otherwise the tensor goes with the capsule."""
+    cdef dlpack.DLManagedTensorVersioned* versioned
+    cdef dlpack.DLManagedTensor* plain
+    if dlpack.capsule_is(capsule, "dltensor_versioned"):
+        versioned = <dlpack.DLManagedTensorVersioned*>dlpack.capsule_pointer(capsule, "dltensor_versioned")
+        if versioned.deleter != NULL:
+            versioned.deleter(versioned)
+    elif dlpack.capsule_is(capsule, "dltensor"):
+        plain = <dlpack.DLManagedTensor*>dlpack.capsule_pointer(capsule, "dltensor")
+        if plain.deleter != NULL:
+            plain.deleter(plain)
+
+
 cdef object from_dlpack_exchange(dlpack.DLExchange* api, object source, Span* span, str name):
     cdef dlpack.DLManagedTensorVersioned* managed = NULL
     api.export_tensor(<PyObject*>source, &managed)
-    capsule = dlpack.new_capsule(managed, "dltensor_versioned", dlpack.delete_unclaimed)
+    capsule = dlpack.new_capsule(managed, "dltensor_versioned", delete_unclaimed)
     from_capsule(capsule, span, name)
     if span.device != HOST:
         api.current_stream(managed.tensor.device_type, managed.tensor.device_id, &span.stream)

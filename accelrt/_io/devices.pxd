@@ -16,10 +16,13 @@ cdef class Awaited:
 
 cdef class Devices:
     cdef const Engine* staging  # the engine of a path's requests
+    # So that a transfer of an idle host array makes no call here.
+    cdef type array_type
+    cdef type memory_type
+    cdef set holding  # the streams that hold other libraries' arrays
 
     cdef object take(self, object array, Span* span, int wanted, str name)
     cdef int locate(self, Span* span, str name) except -1
-    cdef bint may_be_in_use(self, object owner, const Span* span) noexcept
     cdef int settle(self, object owner, const Span* span, object stream) except -1
     cdef Awaited new_awaited(self)
     cdef int prepare(self, object device) except -1
@@ -35,7 +38,7 @@ cdef Devices devices()
 
 cdef inline object take(object array, Span* span, int wanted, str name):
     """Fill `span` from any array, and return the object that keeps its memory alive."""
-    if in_use is not None:
+    if in_use is not None and type(array) is in_use.array_type:
         return in_use.take(array, span, wanted, name)
     owner = span_from(array, span, wanted, name, None)
     if span.device == UNKNOWN_DEVICE:
@@ -43,12 +46,10 @@ cdef inline object take(object array, Span* span, int wanted, str name):
     return owner
 
 
+cdef inline bint may_be_in_use(object owner, const Span* span) noexcept:
+    return span.stream != NULL or (in_use is not None and (type(owner) is in_use.memory_type or len(in_use.holding)))
+
+
 cdef inline int settle(object owner, const Span* span, object stream) except -1:
     """Before a blocking transfer: wait for `stream`, or if that is None, for whatever may still be using the array."""
-    if in_use is not None:
-        return in_use.settle(owner, span, stream)
-    return 0 if stream is None and span.stream == NULL else devices().settle(owner, span, stream)
-
-
-cdef inline bint may_be_in_use(object owner, const Span* span) noexcept:
-    return span.stream != NULL if in_use is None else in_use.may_be_in_use(owner, span)
+    return devices().settle(owner, span, stream) if stream is not None or may_be_in_use(owner, span) else 0

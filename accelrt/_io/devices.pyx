@@ -49,9 +49,6 @@ cdef class Devices:
         """Find the device of an array that gives only its address."""
         raise NotImplementedError
 
-    cdef bint may_be_in_use(self, object owner, const Span* span) noexcept:
-        return True
-
     cdef int settle(self, object owner, const Span* span, object stream) except -1:
         raise NotImplementedError
 
@@ -70,7 +67,7 @@ cdef class Devices:
         raise NotImplementedError
 
     cdef tuple decide_route(self, Handle owner, FileState* file, str backend, object device):
-        """Set the file's engine for devices, and return the route's name and the reason. Call with the setup lock."""
+        """Set `for_devices`, and return the route's name and the reason. The caller has the setup lock."""
         raise NotImplementedError
 
 

@@ -22,8 +22,8 @@ from accelrt._core.threads cimport (
     pthread_self,
     pthread_t,
 )
-from accelrt._core.workers cimport init_monotonic, microseconds_now, start_thread, wait_until
 from accelrt._io.state cimport Job
+from accelrt._io.threads cimport init_monotonic, microseconds_now, start_thread, wait_until
 
 
 cdef extern from * nogil:

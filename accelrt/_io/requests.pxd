@@ -1,6 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t
 
+from accelrt._core.neuron_memory cimport Footprint
 from accelrt._core.status cimport Status
 from accelrt._io.devices cimport Awaited
 from accelrt._io.outcome cimport Submitted
@@ -23,6 +24,7 @@ cdef class Requests(Submitted):
     cdef dict paths            # as each was given: its bytes; or None
     cdef str folder            # the current one
     cdef Awaited awaited       # or None
+    cdef Footprint footprint   # on Neuron tensors
     cdef object first_path     # of its files
 
     cdef int use_file(self, object owner, FileState* file) except -1
@@ -33,6 +35,7 @@ cdef class Requests(Submitted):
     cdef int refuse(self, object error) except -1
     cdef int gather_waits(self) except -1
     cdef object run(self)
+    cdef int book_tensors(self) except -1
     cdef object submit(self)
     cdef list results(self)
 

@@ -4,7 +4,7 @@ cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.stdint cimport INT32_MAX, uintptr_t
 
-from accelrt._core.neuron_memory cimport NeuronMemory, use_tensor
+from accelrt._core.neuron_memory cimport TRANSFER, NeuronMemory, Touch, book, end_booking, use_tensor
 from accelrt._core.resource cimport Handle, enter, leave, leave_unless_last
 from accelrt._core.signals cimport Watch
 from accelrt._core.span cimport HOST, READABLE, WRITABLE, Span
@@ -109,6 +109,7 @@ cdef class Requests(Submitted):
         if isinstance(buf, NeuronMemory):
             describe_tensor_transfer(&request.transfer, <NeuronMemory>buf, offset, size, buf_offset, job.write)
             owner = use_tensor(<NeuronMemory>buf)
+            self.footprint.count += 1
         else:
             owner = self.take_array(&request.transfer, buf, offset, size, buf_offset)
         request.file, request.path, request.transfer.direct = file, path, self.direct
@@ -188,6 +189,24 @@ cdef class Requests(Submitted):
             raise self.closing_error(status)
         return results
 
+    cdef int book_tensors(self) except -1:
+        """So that later work on its Neuron tensors waits for it."""
+        cdef Job* job = &self.noticed.job
+        cdef Touch* touch = <Touch*>PyMem_Malloc(self.footprint.count * sizeof(Touch))
+        cdef const Transfer* transfer
+        cdef int64_t index
+        if touch == NULL:
+            raise MemoryError
+        self.footprint.touches, self.footprint.written = touch, 0 if job.write else self.footprint.count
+        for index in range(job.count):
+            transfer = &job.requests[index].transfer
+            if transfer.tensor != NULL:
+                touch.start = transfer.tensor.place + <uintptr_t>transfer.ptr
+                touch.end = touch.start + transfer.size
+                touch += 1
+        book(&job.booking, &self.footprint, TRANSFER)
+        return 0
+
     cdef object submit(self):
         cdef Job* job = &self.noticed.job
         cdef bint held, is_done
@@ -201,6 +220,8 @@ cdef class Requests(Submitted):
                 status = start_job(job)
                 is_done = status == 0 and not held and finish_at_once(self.scheduler, job)
             check(status)
+            if self.footprint.count:
+                self.book_tensors()
         except BaseException:
             self.let_go()
             raise
@@ -247,6 +268,8 @@ cdef class Requests(Submitted):
         if scheduler == NULL:
             return 0
         self.buffers = self.stream = self.after = None
+        if self.footprint.touches != NULL:
+            end_booking(&self.noticed.job.booking)  # if it was never submitted
         if self.noticed.job.claims.items != NULL:
             withdraw_all(&self.noticed.job.claims)
         for owner in files:
@@ -262,3 +285,4 @@ cdef class Requests(Submitted):
         if not Py_IsFinalizing():
             self.let_go()
             PyMem_Free(self.noticed.job.requests)
+            PyMem_Free(self.footprint.touches)

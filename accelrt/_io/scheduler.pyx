@@ -16,8 +16,8 @@ from accelrt._core.threads cimport (
     pthread_mutex_lock,
     pthread_mutex_unlock,
 )
-from accelrt._core.workers cimport init_monotonic, microseconds_now, wait_until
 from accelrt._io.state cimport DISK, Request, Way
+from accelrt._io.threads cimport init_monotonic, microseconds_now, wait_until
 
 include "scheduling/order.pxi"
 include "scheduling/pieces.pxi"

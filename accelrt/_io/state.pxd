@@ -3,7 +3,7 @@
 from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint64_t
 
-from accelrt._core.neuron_memory cimport TensorState
+from accelrt._core.neuron_memory cimport Booking, TensorState
 from accelrt._core.resource cimport Gate, Resource
 from accelrt._core.status cimport Status
 from accelrt._core.threads cimport pthread_cond_t
@@ -127,6 +127,7 @@ cdef struct Job:
     void (*on_done)(Job*) noexcept nogil  # called with the scheduler's lock; or NULL
 
     # Set by start_job.
+    Booking booking     # of its Neuron tensors, if its maker then books them. It ends with the job.
     Claims claims       # only if it writes paths, and then its maker calls withdraw_all at the end
     int64_t nbytes
     int64_t chunk       # of a large request that is not direct

@@ -55,7 +55,7 @@ cdef int describe_tensor_transfer(
     return 0
 
 
-cdef Status check_numbers(const Transfer* transfer) noexcept nogil:
+cdef inline Status check_numbers(const Transfer* transfer) noexcept nogil:
     if transfer.size < 0 or transfer.offset < 0:
         return refused(NEGATIVE_ARGUMENT)
     if transfer.size > INT64_MAX - transfer.offset:

@@ -21,3 +21,10 @@ def _cupy_streams(device: int) -> list[object]:
 def current_streams(device: int) -> list[object]:
     """torch's and CuPy's on this thread, for those that are in use."""
     return [*_torch_streams(device), *_cupy_streams(device)]
+
+
+def keeps_its_handle(stream: object) -> bool:
+    """False for torch's and CuPy's ExternalStream, whose owner may destroy the handle at any time."""
+    # torch.cuda.current_stream gives one back as a plain Stream, whose id is then the handle.
+    is_external_in_torch = getattr(stream, "stream_id", None) == getattr(stream, "cuda_stream", 0)
+    return not is_external_in_torch and type(stream).__name__ != "ExternalStream"

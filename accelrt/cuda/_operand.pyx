@@ -89,7 +89,7 @@ cdef char* address_for_kernels(const Span* span, ContextState* context, str name
         if count >= 0:
             count = restore(count, mapped_bytes(span, &address))
     if check(count) == 0 and span.nbytes:
-        refuse_device(span, context.device, name)
+        raise ValueError(f"{name} is in host memory whose start is not pinned: pin all of it, or copy it to the device")
     if count < span.nbytes:
         raise ValueError(f"{name} is in host memory that is only partly pinned: pin all of it")
     return <char*>address

@@ -1,4 +1,4 @@
-"""cuda.warm_up. Each library that has a first use says so in its entry, and has a module `_first_use` that makes one."""
+"""cuda.warm_up. Each library whose entry has `warms_up` does its part in its own module `_first_use`."""
 
 from importlib import import_module
 

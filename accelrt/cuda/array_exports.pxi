@@ -10,7 +10,7 @@ from accelrt._core cimport dlpack
 from accelrt._core.arguments cimport as_count
 from accelrt._core.dtypes cimport MAX_DIMS, DTypeFacts, dtype_facts, dtype_name
 from accelrt._core.resource cimport is_open
-from accelrt._core.span cimport HOST, Span, shape_of, strides_of
+from accelrt._core.span cimport HOST, Span, delete_unclaimed, shape_of, strides_of
 from accelrt._core.status cimport ACROSS_CAPTURES, Status, check, refused
 from accelrt._core.threads cimport Py_IsFinalizing
 from accelrt.cuda._memory cimport UNKNOWN_STREAM, UNNAMED_STREAM, Memory
@@ -135,11 +135,11 @@ cdef object dlpack_capsule(Memory memory, const Span* span, object stream, bint 
     exported.loan = <PyObject*>loan
     if not versioned:
         exported.plain.manager, exported.plain.deleter = exported, delete_plain
-        return dlpack.new_capsule(&exported.plain, "dltensor", dlpack.delete_unclaimed)
+        return dlpack.new_capsule(&exported.plain, "dltensor", delete_unclaimed)
     exported.versioned.version = dlpack.DLVersion(dlpack.DL_MAJOR, dlpack.DL_MINOR)
     exported.versioned.manager, exported.versioned.deleter = exported, delete_versioned
     exported.versioned.flags = dlpack.DL_READ_ONLY if memory.readonly else 0
-    return dlpack.new_capsule(&exported.versioned, "dltensor_versioned", dlpack.delete_unclaimed)
+    return dlpack.new_capsule(&exported.versioned, "dltensor_versioned", delete_unclaimed)
 
 
 cdef dict cuda_array_interface(Memory memory, const Span* span):

@@ -5,8 +5,8 @@ from accelrt._core.status import status_name as _status_name
 from accelrt._io import devices as _io_devices
 from accelrt._io.file import File
 from accelrt._io.future import Future
-from accelrt._io.limits import thread_count
 from accelrt._io.queue import Queue, default_queue
+from accelrt._io.threads import thread_count
 from accelrt.cufile._host import nvidia_fs_loaded
 
 TYPE_CHECKING = False

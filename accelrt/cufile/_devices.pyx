@@ -10,8 +10,11 @@ from accelrt._io.engines.cufile cimport cufile_engine
 from accelrt._io.engines.staging cimport staging_engine
 from accelrt._io.state cimport FileState
 from accelrt.cuda cimport _operand
+from accelrt.cuda._array cimport Array
 from accelrt.cuda._context cimport primary_context
+from accelrt.cuda._memory cimport Memory
 from accelrt.cuda._order cimport waits
+from accelrt.cuda._order.ledger cimport holding
 from accelrt.cufile._driver cimport open_driver
 
 include "awaited.pxi"
@@ -22,16 +25,13 @@ include "evidence.pxi"
 @cython.final
 cdef class CudaDevices(Devices):
     def __cinit__(self):
-        self.staging = &staging_engine
+        self.staging, self.array_type, self.memory_type, self.holding = &staging_engine, Array, Memory, holding
 
     cdef object take(self, object array, Span* span, int wanted, str name):
         return _operand.take(array, span, wanted, name)
 
     cdef int locate(self, Span* span, str name) except -1:
         return _operand.locate(span, name)
-
-    cdef bint may_be_in_use(self, object owner, const Span* span) noexcept:
-        return waits.may_be_in_use(owner, span, None)
 
     cdef int settle(self, object owner, const Span* span, object stream) except -1:
         return waits.settle(owner, span, stream)

@@ -23,10 +23,10 @@ from accelrt._core.threads cimport (
     pthread_mutex_unlock,
     pthread_t,
 )
-from accelrt._core.workers cimport init_monotonic, microseconds_now, start_thread, wait_until
 from accelrt._io.devices cimport Awaited
 from accelrt._io.scheduler cimport release_job, submit_job
 from accelrt._io.state cimport Job
+from accelrt._io.threads cimport init_monotonic, microseconds_now, start_thread, wait_until
 from accelrt.cuda._context cimport ContextState, activate_relaxed, primary_context, restore
 from accelrt.cuda._dispose cimport take_event
 from accelrt.cuda._event cimport Event

@@ -1,7 +1,7 @@
 cimport cython
 
 from accelrt._core cimport vendor
-from accelrt._core.neuron_memory cimport Footprint, await_calls
+from accelrt._core.neuron_memory cimport CALL, TRANSFER, Footprint, await_work
 from accelrt._core.resource cimport Handle, Resource, enter_alone, is_open, leave
 from accelrt._core.status cimport CLOSED, Status, refused
 from accelrt.raw cimport nrt_model_t, nrt_tensor_set_t
@@ -33,7 +33,7 @@ cdef inline Status execute_entered(CallState* call) noexcept nogil:
     """The step, for a caller that has the call to itself."""
     if not is_open(call.resource.parent):
         return refused(CLOSED)
-    await_calls(&call.footprint)
+    await_work(&call.footprint, CALL | TRANSFER)
     return vendor.nrt_execute(call.model, call.sets[0], call.sets[1])
 
 

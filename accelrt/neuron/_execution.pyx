@@ -7,10 +7,16 @@ Its scheduler is its own, so that executions and transfers never wait for each o
 cimport cython
 
 from accelrt._core cimport vendor
-from accelrt._core.neuron_memory cimport Booking, await_bookings, book, end_booking
+from accelrt._core.neuron_memory cimport CALL, TRANSFER, await_bookings, book, end_booking, transfer_bookings
 from accelrt._core.resource cimport enter_alone, is_open, leave, leave_unless_last
 from accelrt._core.status cimport CLOSED, Status, check, refused
-from accelrt._core.threads cimport pthread_mutex_init, pthread_mutex_lock, pthread_mutex_t, pthread_mutex_unlock
+from accelrt._core.threads cimport (
+    atomic_load,
+    pthread_mutex_init,
+    pthread_mutex_lock,
+    pthread_mutex_t,
+    pthread_mutex_unlock,
+)
 from accelrt._io.outcome cimport Outcome, Submitted, submit_work
 from accelrt._io.scheduler cimport Scheduler, open_scheduler, start_task
 from accelrt._io.state cimport Engine, Piece, Request
@@ -24,7 +30,6 @@ cdef enum:
 cdef struct Task:
     Request request
     CallState* call
-    Booking booking
 
 cdef pthread_mutex_t submitting  # so that calls start in the order of their bookings
 pthread_mutex_init(&submitting, NULL)
@@ -34,9 +39,9 @@ check(open_scheduler(&scheduler, THREAD_LIMIT, NULL))
 
 cdef bint execute(Piece* piece) noexcept nogil:
     cdef Task* task = <Task*>piece.first
-    await_bookings(&task.call.footprint, &task.booking)
+    await_bookings(&task.call.footprint, &piece.job.booking, CALL)
     piece.part.result = vendor.nrt_execute(task.call.model, task.call.sets[0], task.call.sets[1])
-    end_booking(&task.booking)
+    end_booking(&piece.job.booking)
     return True
 
 
@@ -61,14 +66,14 @@ cdef class Execution(Submitted):
 
     cdef Status start(self) noexcept:
         pthread_mutex_lock(&submitting)
-        book(&self.task.booking, &self.task.call.footprint)
+        book(&self.noticed.job.booking, &self.task.call.footprint, CALL)
         cdef Status status = Submitted.start(self)
         pthread_mutex_unlock(&submitting)
         return status
 
     cdef Status let_go(self) noexcept:
         cdef Call call
-        end_booking(&self.task.booking)  # if it was cancelled
+        end_booking(&self.noticed.job.booking)  # if it was never submitted
         with cython.critical_section(self):
             call, self.call = self.call, None
         if call is not None and not leave_unless_last(&self.task.call.resource):
@@ -84,5 +89,8 @@ def submit(Call call):
     if not is_open(call.state.resource.parent):
         execution.let_go()
         check(refused(CLOSED))
+    if atomic_load(&transfer_bookings):
+        with nogil:
+            await_bookings(&call.state.footprint, NULL, TRANSFER)
     start_task(&execution.noticed.job, &execution.task.request, &executions)
     return submit_work(Outcome.__new__(Future), execution, &scheduler, "execution")

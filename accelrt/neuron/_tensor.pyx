@@ -5,7 +5,7 @@ cimport cython
 from accelrt._core cimport vendor
 from accelrt._core.arguments cimport as_count, as_shape, byte_size, element_bytes, rows_at
 from accelrt._core.dtypes cimport OPAQUE, UINT8, dtype_from, dtype_name, numpy_dtype
-from accelrt._core.neuron_memory cimport await_calls_on, new_place
+from accelrt._core.neuron_memory cimport CALL, TRANSFER, await_work_on, new_place
 from accelrt._core.resource cimport Resource, enter, leave
 from accelrt._core.span cimport READABLE, STRIDED, WRITABLE, host_span_from, shape_of
 from accelrt._core.status cimport NEGATIVE_ARGUMENT, NULL_POINTER, OUT_OF_BOUNDS, check, refused
@@ -27,7 +27,7 @@ cdef inline Status enter_range(TensorState* tensor, int64_t offset, int64_t size
 cdef inline Status use_range(TensorState* tensor, int64_t offset, int64_t size, bint writes) noexcept nogil:
     cdef Status status = enter_range(tensor, offset, size)
     if status == 0:
-        await_calls_on(tensor, offset, size, writes)
+        await_work_on(tensor, offset, size, writes, CALL | TRANSFER)
     return status
 
 

@@ -61,7 +61,7 @@ def _each_encoded(texts: Iterable[str], name: str) -> list[bytes]:
 
 def _architecture(arch: object) -> str:
     match arch:
-        case str():
+        case str() if not arch[:1].isdigit():
             return arch
         case Integral() if not isinstance(arch, bool):
             return f"sm_{arch}"

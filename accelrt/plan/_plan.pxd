@@ -2,11 +2,10 @@ cimport cython
 from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint64_t
 
-from accelrt._core.arguments cimport add_overflows, multiply_overflows
 from accelrt._core.resource cimport Handle, Resource
 from accelrt._core.signals cimport Watch
 from accelrt._core.span cimport Anchor, Span
-from accelrt._core.status cimport OUT_OF_BOUNDS, Status, refused
+from accelrt._core.status cimport Status
 from accelrt.cuda._event cimport Event
 from accelrt.cuda._memory cimport Memory
 from accelrt.cuda._order.work cimport Operands
@@ -20,12 +19,6 @@ cdef struct Progress:
 
 cdef enum:
     END_OF_FILE = 1  # a step's status that stops the run without a failure
-
-# A range of bytes that moves on with each iteration.
-cdef struct Cursor:
-    int64_t start
-    int64_t stride
-    int64_t last  # the greatest position at which the range still fits
 
 
 @cython.final
@@ -63,14 +56,6 @@ cdef class Step:
     cdef int before_run(self) except -1
     cdef int hold(self) except -1
     cdef int after_run(self) except -1
-
-
-cdef inline Status position(const Cursor* cursor, int64_t iteration) noexcept nogil:
-    """The byte offset that a step uses in that iteration, or a failure if it is past the last that fits."""
-    cdef int64_t at
-    if multiply_overflows(cursor.stride, iteration, &at) or add_overflows(at, cursor.start, &at) or at > cursor.last:
-        return refused(OUT_OF_BOUNDS)
-    return at
 
 
 cdef struct Loop:

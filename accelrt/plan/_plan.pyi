@@ -88,6 +88,10 @@ class Plan(Handle):
     def __len__(self) -> int: ...
 
 @final
+class Taken:
+    def __new__(cls, stream: object) -> Taken: ...
+
+@final
 class Access: ...
 
 @disjoint_base

@@ -3,11 +3,11 @@
 cimport cython
 from libc.stdint cimport INT64_MAX, int64_t
 
-from accelrt._core.arguments cimport as_count
+from accelrt._core.arguments cimport add_overflows, as_count, multiply_overflows
 from accelrt._core.neuron_memory cimport TensorState
 from accelrt._core.resource cimport enter, leave
 from accelrt._core.span cimport HOST, READABLE, STRIDED, WRITABLE, Span, require
-from accelrt._core.status cimport OUT_OF_RANGE, Status, check, refused
+from accelrt._core.status cimport OUT_OF_BOUNDS, OUT_OF_RANGE, Status, check, refused
 from accelrt._io.file cimport File
 from accelrt._io.requests cimport io_error
 from accelrt._io.state cimport Transfer
@@ -20,6 +20,20 @@ from accelrt.cuda._operand cimport overlap
 from accelrt.cuda._order.stream_steps cimport StreamState
 from accelrt.cuda._stream cimport as_stream
 from accelrt.neuron._tensor cimport Tensor, tensor_copy, tensor_read, tensor_write
+
+# A range of bytes that moves on with each iteration.
+cdef struct Cursor:
+    int64_t start
+    int64_t stride
+    int64_t last  # the greatest position at which the range still fits
+
+
+cdef inline Status position(const Cursor* cursor, int64_t iteration) noexcept nogil:
+    """The byte offset that a step uses in that iteration, or a failure if it is past the last that fits."""
+    cdef int64_t at
+    if multiply_overflows(cursor.stride, iteration, &at) or add_overflows(at, cursor.start, &at) or at > cursor.last:
+        return refused(OUT_OF_BOUNDS)
+    return at
 
 
 @cython.final

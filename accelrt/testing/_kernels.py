@@ -4,11 +4,13 @@ import ctypes
 import re
 import struct
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from accelrt.cuda._signature import Parameter, parse
 from accelrt.testing import _native
 from accelrt.testing._sources import Source, spell
+
+if TYPE_CHECKING:
+    from accelrt.cuda._signature import Parameter
 
 _LAUNCH_FAILED = 719
 _VALUE_BYTES = 16
@@ -48,7 +50,7 @@ def _cubin_sizes(cubin: bytes, name: str) -> list[int] | None:
     return [sizes[ordinal] for ordinal in sorted(sizes)]
 
 
-def _argument(parameter: Parameter, address: int) -> Any:
+def _argument(parameter: "Parameter", address: int) -> Any:
     if not parameter.pointer:
         return _native.array_at(address, _VALUE_BYTES, parameter.dtype or "")[0].item()
     pointer = ctypes.c_void_p.from_address(address).value
@@ -72,6 +74,8 @@ class Kernels:
         self.errors = errors
 
     def register(self, name: str, signature: str, function: Callable[..., object]) -> None:
+        from accelrt.cuda._signature import parse  # a program that simulates only Neuron does without accelrt.cuda
+
         self.functions[name] = parse(signature), function
 
     def register_source(self, source: Source) -> None:

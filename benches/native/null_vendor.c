@@ -67,6 +67,13 @@ CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdev
     return null_host_is_pinned ? *(int *)value = CU_MEMORYTYPE_HOST, 0 : CUDA_ERROR_INVALID_VALUE;
 }
 
+/* A pinned address is the device's too. No allocation has a known range. */
+CUresult cuPointerGetAttributes(unsigned int count, CUpointer_attribute *attributes, void **values,
+                                CUdeviceptr address) {
+    if (null_host_is_pinned && attributes[0] == CU_POINTER_ATTRIBUTE_DEVICE_POINTER) *(CUdeviceptr *)*values = address;
+    return 0;
+}
+
 cublasStatus_t cublasLtMatmulAlgoCapGetAttribute(const cublasLtMatmulAlgo_t *algorithm,
                                                  cublasLtMatmulAlgoCapAttributes_t attribute, void *value, size_t size,
                                                  size_t *written) {

@@ -57,7 +57,8 @@ def test_the_last_reference_goes_beside_a_running_call(make, simulator):
 @pytest.mark.parametrize("inside", ["held", "looping"])
 def test_exit_with_live_handles_and_daemon_threads(inside):
     code = """
-        import atexit, calls
+        import atexit
+        from support import calls
         uses = [make() for make in calls.EVERY]
         uses.append(uses)
         atexit.register(uses[0].run if sys.argv[1] == "looping" else gc.collect)

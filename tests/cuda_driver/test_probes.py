@@ -79,7 +79,7 @@ def test_cufile_beside_a_capture(backend, path, answer):
 
 FIRST_PRODUCTS = """
     from test_probes import *
-    from support.driver import Driver
+    from support.driver import Driver, library
     with Driver() as driver:
         handle, stream, x, blas = driver.blas(), driver.stream(), driver.memory(1 << 20), library("cublas")
         blas.cublasSetStream_v2(handle, stream)

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from accelrt._io.limits import quota_under
+from accelrt._io.threads import quota_under
 
 UNIFIED = "30 24 0:26 {top} /sys/fs/cgroup rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate\n"
 VERSION_1 = (

@@ -16,6 +16,7 @@ from support.queues import busy_device, names_in
 from support.system_calls import killed, pose_as
 
 from accelrt import cufile, safetensors
+from accelrt._io.replacement import Replacement
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="gives files to other users")
 ACL = "system.posix_acl_access"
@@ -162,7 +163,7 @@ def test_an_access_list_is_kept_and_none_is_gained(writer):
 
 def outlive_a_dead_writer(writer):
     pose_as("no_tmpfile")
-    live = cufile._replacement.Replacement("live")
+    live = Replacement("live")
     (its_name,), step = os.listdir(), 0
     while len(os.listdir()) == 1:
         killed(step := step + 1, lambda: WRITERS[writer]("dead"))

@@ -239,7 +239,8 @@ def test_fills_many_copies_and_a_linear_layer(stream, blas):
 
 def test_raw_calls_before_loading_do_not_crash():
     code = """
-        import ctypes, capi_calls
+        import ctypes
+        from support import capi_calls
         from accelrt import raw
         from tools import abi
         results = set()

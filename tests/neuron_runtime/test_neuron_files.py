@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from support import run, run_python, save_file
+from support import add_neff, run, run_python, save_file
 
 import accelrt
 from accelrt import cufile, neuron, safetensors, testing
@@ -164,3 +164,20 @@ def test_check_on_a_machine_with_neuron_alone(tmp_path):
     report = json.loads(run(arguments, env={"PYTHONPATH": f"{tmp_path}:{':'.join(sys.path)}"}, cwd=tmp_path).stdout)
     assert (report["device"], report["neuron"]["generation"], report["simulated"]) == (None, "trn2", True)
     assert [row["status"] for row in report["checks"]] == ["passed"] * 4
+
+
+@pytest.mark.threads
+@pytest.mark.parametrize("run_call", ["submit", "execute"])
+def test_a_call_does_not_overtake_a_submitted_transfer(tmp_path, simulator, run_call):
+    model = neuron.Model(add_neff())
+    a, b, c = (neuron.Tensor.from_numpy(np.full((2, 3), n, "f"), core=model.core) for n in (1, 0, 50))
+    first, overwrite, consume = (model.bind({"x": x, "y": x}, {"sum": out}) for x, out in ((a, b), (c, b), (b, a)))
+    np.full(6, 7, "f").tofile(tmp_path / "in")
+    simulator.delay("nrt_execute", 0.02)
+    with cufile.Queue(depth=1) as queue:
+        futures = [first.submit(), queue.write([(tmp_path / "out", b, 0)]), getattr(overwrite, run_call)()]
+        futures += [queue.read([(tmp_path / "in", b, 0)]), getattr(consume, run_call)()]
+        assert (a.numpy() == 14).all() and (np.fromfile(tmp_path / "out", "f") == 2).all()
+        futures.append(queue.read([(tmp_path / "out", a, 0)]))
+        assert (a.numpy() == 2).all()
+    assert all(future.exception() is None for future in futures if hasattr(future, "exception"))

@@ -9,9 +9,9 @@ from support import ROOT, run
 # A package may import those in earlier rows, and no other.
 LAYERS = [
     ["errors", "_dl"],
-    ["raw", "neff"],
+    ["raw"],
     ["_core"],
-    ["cuda", "nvrtc"],
+    ["cuda", "neff", "nvrtc"],
     ["_io", "cublas", "cudnn"],
     ["cufile", "cublaslt", "neuron"],
     ["plan", "safetensors"],

@@ -5,7 +5,7 @@ import gc
 import numpy as np
 import pytest
 from support import filled
-from support.foreign import lag, on_another_thread
+from support.foreign import Stream, lag, on_another_thread
 
 import accelrt
 from accelrt import cublas, cuda, cudnn, cufile
@@ -115,3 +115,16 @@ def test_a_gemm_on_tensors_makes_few_calls(torch, simulator, blas):
     blas.gemm(a, b, out)
     assert sum(simulator.calls.values()) <= 10 and not [name for name in simulator.calls if "Create" in name]
     assert out.cpu().tolist() == [[2, 2], [2, 2]]
+
+
+@pytest.mark.parametrize("passed", [False, True], ids=["only current", "also passed"])
+def test_an_external_stream_may_be_destroyed_after_an_export(torch, passed):
+    x, owner = filled(4, 1), Stream()
+    external = torch.cuda.ExternalStream(owner.handle)
+    with torch.cuda.stream(external):
+        if passed:
+            cuda.copy_async(x, np.ones(4, "float32"), external)
+        enqueue_fill(torch, torch.from_dlpack(x), 2)
+    owner.synchronize()
+    del owner
+    assert x.numpy().tolist() == torch.from_dlpack(x).cpu().tolist() == [2] * 4

@@ -53,7 +53,8 @@ def test_a_repeated_product_pays_nothing(blas, simulator):
 
 
 STEPS = """
-    import ctypes, foreign
+    import ctypes
+    from support import foreign
     stream, theirs = cuda.Stream(), foreign.Stream()
     x, out = cuda.to_device(np.ones((1, 1, 16, 16), "float32")), cuda.empty((1, 1, 16, 16))
     steps = dict(

@@ -171,3 +171,14 @@ def test_many_idle_streams_do_not_each_keep_their_arrays(kind, simulator, no_col
     for stream in streams:
         foreign.on_another_thread(lambda: copy_on(2)) if kind == "per thread" else copy_on(stream)
     assert len(sources) <= 20
+
+
+@pytest.mark.parametrize("shared", [False, True], ids=["a temporary each", "one array for all"])
+def test_bare_handles_that_come_and_go_are_bounded(shared, simulator, no_collector):
+    streams, source = [foreign.Stream() for _ in range(300)], cuda.empty(16, "uint8")
+    for stream in streams:
+        cuda.copy_async(cuda.empty(16, "uint8"), source if shared else cuda.empty(16, "uint8"), stream.handle)
+        stream.synchronize()
+    assert simulator.live["device memory"] <= 100
+    del source
+    simulator.leaks()  # while the handles are valid

@@ -38,7 +38,7 @@ def _needed(text: str, packed: dict[str, Path], taken: list[Path]) -> list[Path]
         raise LookupError(text)
     taken = [*taken, packed[name]]
     (folder,) = (each for each in ZipPath(packed[name]).iterdir() if each.name.endswith(".dist-info"))
-    for dependency in metadata.PathDistribution(folder).requires or ():  # type: ignore[arg-type]
+    for dependency in metadata.PathDistribution(folder).requires or ():
         taken = _needed(dependency, packed, taken)
     return taken
 

@@ -14,7 +14,7 @@ from posix.unistd cimport close, getpid, read
 
 from accelrt._core.status cimport Status, system_failure
 from accelrt._core.threads cimport atomic_add, atomic_load, atomic_store
-from accelrt._core.workers cimport microseconds_now
+from accelrt._io.threads cimport microseconds_now
 
 
 cdef extern from "<dirent.h>" nogil:

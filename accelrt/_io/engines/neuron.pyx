@@ -9,7 +9,7 @@ from posix.stdlib cimport posix_memalign
 
 from accelrt._core cimport vendor
 from accelrt._core.invariant cimport invariant
-from accelrt._core.neuron_memory cimport await_calls_on
+from accelrt._core.neuron_memory cimport CALL, await_work_on
 from accelrt._core.resource cimport enter_if_alive, leave
 from accelrt._core.span cimport HOST
 from accelrt._core.status cimport OUT_OF_MEMORY, Status, refused
@@ -88,7 +88,7 @@ cdef Status tensor_transfer(FileState* file, const Transfer* piece) noexcept nog
     cdef Status status = enter_if_alive(&piece.tensor.resource)
     if status < 0:
         return status
-    await_calls_on(piece.tensor, <uintptr_t>piece.ptr, piece.size, not piece.write)
+    await_work_on(piece.tensor, <uintptr_t>piece.ptr, piece.size, not piece.write, CALL)
     cdef void* buffer = borrow()
     if buffer == NULL and posix_memalign(&buffer, DIRECT_ALIGNMENT, BUFFER_BYTES) != 0:
         buffer, status = NULL, refused(OUT_OF_MEMORY)

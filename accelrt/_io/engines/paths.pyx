@@ -24,7 +24,6 @@ from accelrt._io.draft cimport (
     withdraw_claim,
 )
 from accelrt._io.engines.system_calls cimport system_calls_engine
-from accelrt._io.limits cimport copier_count
 from accelrt._io.state cimport (
     ANY_THREADS,
     DEVICE_THREADS,
@@ -43,6 +42,7 @@ from accelrt._io.state cimport (
     move_run,
     part_of,
 )
+from accelrt._io.threads cimport copier_count
 
 cdef enum:
     PATH_CHUNK = 4 << 20

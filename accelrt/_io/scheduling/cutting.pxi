@@ -11,7 +11,6 @@ from accelrt._core.invariant cimport invariant
 from accelrt._core.span cimport HOST
 from accelrt._core.status cimport Status, system_failure
 from accelrt._core.threads cimport atomic_add, atomic_load, atomic_store
-from accelrt._io.limits cimport copier_count
 from accelrt._io.state cimport (
     BLOCKING,
     CACHED,
@@ -35,6 +34,7 @@ from accelrt._io.state cimport (
     move_run,
     part_of,
 )
+from accelrt._io.threads cimport copier_count
 
 cdef enum:
     LEAST_CHUNK = 512 << 10    # less than this, or fewer than
@@ -73,7 +73,7 @@ cdef Status start_job(Job* job) noexcept nogil:
     cdef int64_t index, file_size = 0, threads
     cdef Status (*group)(Job*) noexcept nogil
     cdef bint has_device = False
-    job.nbytes, group = 0, NULL
+    job.nbytes, job.booking.footprint, group = 0, NULL, NULL
     for index in range(job.count):
         request = &job.requests[index]
         if request.transfer.direct and request.file != NULL and request.file != measured and not job.write:

@@ -1,8 +1,7 @@
 # The choice of the piece that starts next.
 
-from accelrt._core.workers cimport microseconds_now
-from accelrt._io.limits cimport copier_count, thread_setting
 from accelrt._io.state cimport CACHED, DISK, Request, Way
+from accelrt._io.threads cimport copier_count, microseconds_now, thread_setting
 
 cdef enum:
     # What the disk has been asked for is the time that an urgent request has to wait behind it.

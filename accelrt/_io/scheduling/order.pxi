@@ -1,9 +1,10 @@
 # The list of the jobs that may start, best first, and a job's end.
 
 from accelrt._core.invariant cimport invariant
+from accelrt._core.neuron_memory cimport end_booking
 from accelrt._core.status cimport ABORTED, refused
 from accelrt._core.threads cimport atomic_add, atomic_store, atomic_store_pointer, pthread_cond_broadcast
-from accelrt._core.workers cimport microseconds_now
+from accelrt._io.threads cimport microseconds_now
 
 cdef enum:
     URGENT_MICROSECONDS = 1000000
@@ -65,6 +66,8 @@ cdef void settle(Activity* now, Job* job, Status reason) noexcept nogil:
         give_up(job, reason)
     if job.listed:
         unlist(now, job)
+    if job.booking.footprint != NULL:
+        end_booking(&job.booking)
     count_results(&now.stats, job)
     if job.waiters:
         pthread_cond_broadcast(&job.settled)

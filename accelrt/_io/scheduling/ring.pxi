@@ -3,7 +3,7 @@
 from posix.unistd cimport usleep
 
 from accelrt._core.threads cimport pthread_mutex_lock, pthread_mutex_unlock
-from accelrt._core.workers cimport start_thread
+from accelrt._io.threads cimport start_thread
 
 
 cdef void give_to_ring(Scheduler* scheduler, Piece* piece) noexcept nogil:

@@ -1,8 +1,7 @@
 # The threads that run pieces.
 
 from accelrt._core.threads cimport pthread_cond_signal, pthread_cond_wait, pthread_mutex_lock, pthread_mutex_unlock
-from accelrt._core.workers cimport start_thread
-from accelrt._io.limits cimport thread_setting
+from accelrt._io.threads cimport start_thread, thread_setting
 
 cdef enum:
     LEAST_WORKERS = 4  # that ACCELRT_IO_THREADS leaves for separate calls

@@ -3,6 +3,7 @@ from libc.stdint cimport int64_t, uint64_t
 
 from accelrt._core.ranges cimport StampedRanges
 from accelrt._core.status cimport Status
+from accelrt._core.threads cimport atomic_load
 from accelrt.cuda._context cimport ContextState
 from accelrt.cuda._order.stream_steps cimport StreamState
 from accelrt.raw cimport CUevent, CUstream
@@ -11,6 +12,7 @@ from accelrt.raw cimport CUevent, CUstream
 cdef enum:
     CHECKPOINT_HOLDS = 256
     CHECKPOINT_BYTES = 8 << 20
+    CROWD = 16  # streams may come and go, each below those limits, so this many that are not known to be done are asked
 
 
 @cython.final
@@ -40,6 +42,7 @@ cdef class Ledger:
     cdef object owner       # a weak reference to the Stream that made it; None for another library's stream
     cdef object lender      # keeps another library's stream alive; None if only its handle is known
     cdef bint per_thread
+    cdef bint is_counted    # in foreign_count
     cdef bint lasting       # its handle is known to stay valid
     cdef bint vouched       # its handle has been given to accelrt since a wrapper was last closed
     cdef uint64_t wrappers
@@ -100,6 +103,7 @@ cdef class Tracked:
 # The ledgers that hold something. Being here keeps that of another library's stream alive.
 cdef set holding
 cdef Py_ssize_t crowd  # when there are more than this many, each is asked what it has finished
+cdef uint64_t foreign_count  # of the ledgers of other libraries' streams, apart from the default ones
 
 cdef Ledger new_ledger(ContextState* context, int priority)
 cdef Ledger foreign_ledger(ContextState* context, CUstream handle)
@@ -133,7 +137,8 @@ cdef inline bint wants_checkpoint(Ledger ledger) noexcept:
 cdef inline int after_work(Ledger ledger, bint took_holds) except -1:
     """Call this once an operation has noted and held its arrays."""
     # Another thread cannot name a per-thread stream, and a bare handle with no wrapper may be destroyed unannounced.
-    cdef bint now_or_never = ledger.per_thread or (took_holds and not ledger.is_kept())
-    if now_or_never or wants_checkpoint(ledger):
+    # accelrt's own arrays are spared the event for as long as there are too few such handles to pile up.
+    cdef bint may_pile_up = took_holds or atomic_load(&foreign_count) > CROWD
+    if ledger.per_thread or (may_pile_up and not ledger.is_kept()) or wants_checkpoint(ledger):
         ledger.limit_held()
     return thin_out_holding() if len(holding) > crowd else 0

@@ -16,7 +16,7 @@ from posix.unistd cimport usleep
 from accelrt._core cimport vendor
 from accelrt._core.resource cimport CUDA_RUNTIME, Resource, enter_if_alive, gate_of, leave, open_resource, pass_gate
 from accelrt._core.status cimport CAPTURING, CLOSED, check, first_failure, refused, stash_exception
-from accelrt._core.threads cimport Py_IsFinalizing, atomic_load, atomic_store
+from accelrt._core.threads cimport Py_IsFinalizing, atomic_add, atomic_store, atomic_sub
 from accelrt.cuda._context cimport activate, activate_relaxed, restore
 from accelrt.cuda._dispose cimport call_relaxed, dispose, return_event, stock_events, take_event
 from accelrt.cuda._order.stream_steps cimport (
@@ -28,7 +28,7 @@ from accelrt.cuda._order.stream_steps cimport (
     may_wait,
     wait_for,
 )
-from accelrt.raw cimport CU_STREAM_NON_BLOCKING
+from accelrt.raw cimport CU_STREAM_NON_BLOCKING, CU_STREAM_PER_THREAD
 
 from _thread import _local
 
@@ -39,9 +39,7 @@ cdef enum:
     # The host waits for the oldest checkpoint once a stream is this far behind.
     HOLD_LIMIT = 2048
     HELD_MEBIBYTES_LIMIT = 2048
-    # Streams may come and go, each below those limits. This many that are not known to be done are asked.
-    CROWD = 16
-    STREAM_LIMIT = 128  # and the host waits for some, if this many are really busy
+    STREAM_LIMIT = 128  # the host waits for some streams, if this many are really busy
     SCAN_LIMIT = 16  # indexing the holds costs about as much as scanning them this often
 
 holding, crowd = set(), CROWD
@@ -106,6 +104,10 @@ cdef class Ledger:
     def __cinit__(self):
         self.epoch, self.held, self.checkpoints, self.vouched = 1, {}, [], True
         self.state.ledger = <PyObject*>self
+
+    def __dealloc__(self):
+        if self.is_counted:
+            atomic_sub(&foreign_count, 1)
 
     def stream_for_dlpack(self):
         """What to pass to a producer's __dlpack__. Were it told of a capturing stream, it would ruin the capture."""
@@ -402,6 +404,8 @@ cdef Ledger foreign_ledger(ContextState* context, CUstream handle):
     cdef Ledger ledger = Ledger.__new__(Ledger)
     cdef Status status
     ledger.state.context, ledger.state.handle, ledger.state.shared = context, handle, True
+    ledger.is_counted = <uintptr_t>handle > CU_STREAM_PER_THREAD
+    atomic_add(&foreign_count, ledger.is_counted)
     with nogil:
         status = stock_events(context) or open_resource(&ledger.state.resource, CUDA_RUNTIME, NULL, NULL)
     check(status)

@@ -11,7 +11,7 @@ from accelrt.raw cimport CU_STREAM_PER_THREAD, CUcontext, CUdevice
 
 from _weakref import ref
 
-from accelrt.cuda._clients import current_streams
+from accelrt.cuda._clients import current_streams, keeps_its_handle
 
 # Weakly, by handle. The default streams are not here.
 cdef dict known = {}
@@ -92,14 +92,15 @@ cdef Ledger find_ledger(object source, object device, int default_device):
     if device is not None and primary_context(device) != ledger.state.context:
         raise ValueError(f"device is {device}, but the stream is on device {ledger.state.context.device}")
     if ledger.owner is None and not hasattr(source, "__index__") and not isinstance(source, StreamHandle):
-        ledger.lender = source
+        if type(source) is type(ledger.lender) or keeps_its_handle(source):
+            ledger.lender = source
     return ledger
 
 
 cdef list client_ledgers(int device):
-    """Those of the streams that other libraries are on now. Their objects keep the handles valid."""
+    """Those of the streams that other libraries are on now."""
     cdef list ledgers = [find_ledger(stream, None, device) for stream in current_streams(device)]
     cdef Ledger ledger
     for ledger in ledgers:
-        ledger.lasting = True
+        ledger.lasting |= ledger.lender is not None
     return ledgers

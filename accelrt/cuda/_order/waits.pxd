@@ -41,13 +41,9 @@ cdef inline int await_uses(Memory memory) except -1:
     return 0 if not memory.captured and memory.await_only_use() else await_all_uses(memory)
 
 
-cdef inline bint may_be_in_use(object owner, const Span* span, object stream) noexcept:
-    return stream is not None or span.stream != NULL or type(owner) is Memory or len(holding) != 0
-
-
 cdef inline int settle(object owner, const Span* span, object stream) except -1:
     """Before a blocking transfer: wait for `stream`, or if that is None, for whatever may still be using the array."""
-    if not may_be_in_use(owner, span, stream):
+    if stream is None and span.stream == NULL and type(owner) is not Memory and len(holding) == 0:
         return 0
     if stream is not None:
         return as_ledger(stream, span.device).drain()

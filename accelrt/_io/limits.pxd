@@ -1,2 +1,0 @@
-cdef int copier_count() noexcept nogil
-cdef int thread_setting() noexcept nogil
