@@ -19,7 +19,7 @@ SIMULATOR_FLAGS = [] if IS_SANITISED else ["-O3", "-g0"]
 DEBUG_MACROS = [("ACCELRT_DEBUG", "1")] if IS_DEBUG else []  # see _core/invariant.pxd
 GENERATED_CODE_FLAGS = ["-Wno-unused-function", "-Wno-discarded-qualifiers"]
 # gcc takes 1.5x as long at -O3 as at -O2, and 0.6x at -O1. These need -O3 to inline the whole of a hot call.
-HOT_MODULES = {"_io.engines.cufile", "cublas._blas", "cuda._copy"}
+HOT_MODULES = {"_io.engines.cufile", "_io.transfer", "cublas._blas", "cuda._copy"}
 # These only set things up or report errors.
 COLD_MODULES = {
     *("_dl", "_core.capture_mode", "_core.status", "_core.versions", "_io.engines.choice", "_io.replacement"),
@@ -53,7 +53,11 @@ def module_name(source: Path) -> str:
 
 def optimisation(source: Path) -> list[str]:
     name = module_name(source).removeprefix("accelrt.")
-    return [] if IS_DEBUG else ["-O3" if name in HOT_MODULES else "-O1" if name in COLD_MODULES else "-O2", "-g0"]
+    if IS_DEBUG:
+        return []
+    if name in HOT_MODULES:
+        return ["-g0", "-O3", "-finline-limit=800"]
+    return ["-g0", "-O1" if name in COLD_MODULES else "-O2"]
 
 
 def cython_module(source: Path) -> Extension:

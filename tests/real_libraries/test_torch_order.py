@@ -126,5 +126,7 @@ def test_an_external_stream_may_be_destroyed_after_an_export(torch, passed):
             cuda.copy_async(x, np.ones(4, "float32"), external)
         enqueue_fill(torch, torch.from_dlpack(x), 2)
     owner.synchronize()
+    if passed:
+        cuda.Stream.wrap(external).close()
     del owner
     assert x.numpy().tolist() == torch.from_dlpack(x).cpu().tolist() == [2] * 4
