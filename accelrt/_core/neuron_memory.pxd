@@ -20,6 +20,7 @@ cdef struct Footprint:
     Touch* touches
     int count
     int written
+    bint is_sorted  # by sort_footprint
 
 cdef enum:
     CALL = 1
@@ -50,6 +51,7 @@ cdef uint64_t bookings  # how many there are,
 cdef uint64_t transfer_bookings  # and how many of those are transfers
 
 cdef int64_t new_place(int64_t nbytes) noexcept nogil
+cdef void sort_footprint(Footprint* footprint) noexcept nogil
 cdef void book(Booking* booking, const Footprint* footprint, int kind) noexcept nogil
 cdef void end_booking(Booking* booking) noexcept nogil
 cdef void await_bookings(const Footprint* footprint, const Booking* own, int kinds) noexcept nogil
@@ -65,5 +67,5 @@ cdef inline void await_work_on(
     const TensorState* tensor, int64_t offset, int64_t size, bint writes, int kinds
 ) noexcept nogil:
     cdef Touch touch = Touch(tensor.place + offset, tensor.place + offset + size)
-    cdef Footprint footprint = Footprint(&touch, 1, writes)
+    cdef Footprint footprint = Footprint(&touch, 1, writes, True)
     await_work(&footprint, kinds)

@@ -2,6 +2,7 @@
 
 cimport cython
 
+from libc.stdlib cimport qsort
 from accelrt._core.resource cimport enter, leave
 from accelrt._core.status cimport check
 from accelrt._core.threads cimport (
@@ -92,14 +93,43 @@ cdef void end_booking(Booking* booking) noexcept nogil:
     pthread_mutex_unlock(&mutex)
 
 
+cdef int compare_starts(const void* one, const void* other) noexcept nogil:
+    return ((<Touch*>one).start > (<Touch*>other).start) - ((<Touch*>one).start < (<Touch*>other).start)
+
+
+cdef void sort_footprint(Footprint* footprint) noexcept nogil:
+    """For one that writes all of its bytes or none. A transfer may have thousands of touches to search."""
+    cdef Touch* touches = footprint.touches
+    cdef int index, kept = 0
+    qsort(touches, footprint.count, sizeof(Touch), compare_starts)
+    for index in range(footprint.count):
+        if kept and touches[index].start <= touches[kept - 1].end:
+            touches[kept - 1].end = max(touches[kept - 1].end, touches[index].end)
+        elif touches[index].start < touches[index].end:
+            touches[kept] = touches[index]
+            kept += 1
+    footprint.count, footprint.written, footprint.is_sorted = kept, min(footprint.written, kept), True
+
+
+cdef bint meets(const Touch* touch, const Footprint* footprint) noexcept nogil:
+    cdef int index, middle, low = 0, high = footprint.count
+    while footprint.is_sorted and high - low > 1:
+        middle = (low + high) // 2
+        if footprint.touches[middle - 1].end <= touch.start:
+            low = middle
+        else:
+            high = middle
+    for index in range(low, high):
+        if max(touch.start, footprint.touches[index].start) < min(touch.end, footprint.touches[index].end):
+            return True
+    return False
+
+
 cdef bint writes_into(const Footprint* writer, const Footprint* other) noexcept nogil:
-    cdef const Touch* written
-    cdef int index, theirs
+    cdef int index
     for index in range(writer.written):
-        written = &writer.touches[index]
-        for theirs in range(other.count):
-            if max(written.start, other.touches[theirs].start) < min(written.end, other.touches[theirs].end):
-                return True
+        if meets(&writer.touches[index], other):
+            return True
     return False
 
 

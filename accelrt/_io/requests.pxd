@@ -35,7 +35,7 @@ cdef class Requests(Submitted):
     cdef int refuse(self, object error) except -1
     cdef int gather_waits(self) except -1
     cdef object run(self)
-    cdef int book_tensors(self) except -1
+    cdef int follow_transfers(self) except -1
     cdef object submit(self)
     cdef list results(self)
 

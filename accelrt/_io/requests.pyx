@@ -4,7 +4,16 @@ cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.stdint cimport INT32_MAX, uintptr_t
 
-from accelrt._core.neuron_memory cimport TRANSFER, NeuronMemory, Touch, book, end_booking, use_tensor
+from accelrt._core.neuron_memory cimport (
+    TRANSFER,
+    NeuronMemory,
+    Touch,
+    await_work,
+    book,
+    end_booking,
+    sort_footprint,
+    use_tensor,
+)
 from accelrt._core.resource cimport Handle, enter, leave, leave_unless_last
 from accelrt._core.signals cimport Watch
 from accelrt._core.span cimport HOST, READABLE, WRITABLE, Span
@@ -177,6 +186,8 @@ cdef class Requests(Submitted):
             self.gather_waits()
             if self.awaited is not None:
                 self.awaited.wait()
+            if self.footprint.count:
+                self.follow_transfers()
             with nogil:
                 status = start_job(&self.noticed.job) or run_job(self.scheduler, &self.noticed.job, &watch)
             check(status)
@@ -189,8 +200,8 @@ cdef class Requests(Submitted):
             raise self.closing_error(status)
         return results
 
-    cdef int book_tensors(self) except -1:
-        """So that later work on its Neuron tensors waits for it."""
+    cdef int follow_transfers(self) except -1:
+        """Find its footprint on Neuron tensors, and wait for the submitted transfers that conflict with it."""
         cdef Job* job = &self.noticed.job
         cdef Touch* touch = <Touch*>PyMem_Malloc(self.footprint.count * sizeof(Touch))
         cdef const Transfer* transfer
@@ -204,7 +215,9 @@ cdef class Requests(Submitted):
                 touch.start = transfer.tensor.place + <uintptr_t>transfer.ptr
                 touch.end = touch.start + transfer.size
                 touch += 1
-        book(&job.booking, &self.footprint, TRANSFER)
+        with nogil:
+            sort_footprint(&self.footprint)
+            await_work(&self.footprint, TRANSFER)
         return 0
 
     cdef object submit(self):
@@ -221,7 +234,8 @@ cdef class Requests(Submitted):
                 is_done = status == 0 and not held and finish_at_once(self.scheduler, job)
             check(status)
             if self.footprint.count:
-                self.book_tensors()
+                self.follow_transfers()
+                book(&job.booking, &self.footprint, TRANSFER)
         except BaseException:
             self.let_go()
             raise

@@ -1,8 +1,9 @@
 """Check a transfer, and carry it out while the caller waits."""
 
-from libc.stdint cimport INT64_MAX, int64_t
+from libc.stdint cimport INT64_MAX, int64_t, uintptr_t
 
 from accelrt._core.arguments cimport as_count
+from accelrt._core.neuron_memory cimport TRANSFER, await_work_on
 from accelrt._core.resource cimport enter, leave, pass_gate
 from accelrt._core.span cimport HOST
 from accelrt._core.status cimport (
@@ -140,4 +141,5 @@ cdef inline Status carry_out(FileState* file, Transfer* transfer, Watch* watch) 
 cdef Status file_transfer(FileState* file, Transfer* transfer, Watch* watch) noexcept nogil:
     if transfer.tensor == NULL:
         return carry_out(file, transfer, watch)
+    await_work_on(transfer.tensor, <uintptr_t>transfer.ptr, transfer.size, not transfer.write, TRANSFER)
     return enter(&transfer.tensor.resource) or leave(&transfer.tensor.resource, carry_out(file, transfer, watch))

@@ -151,6 +151,8 @@ cdef int prepare_fill(Filling* filling, const Span* span, object value) except -
 cdef int take_fill(Operands* operands, Filling* filling, Array array, object value) except -1:
     cdef Span span
     cdef Memory memory = describe(array, &span)
+    if span.device == HOST:
+        raise ValueError("fill_async needs a device array, but this one is pinned: use fill()")
     if span.device != operands.stream.context.device:
         raise ValueError(f"stream is on device {operands.stream.context.device}, but the array is {array!r}")
     add_operand(operands, memory, array, span.ptr, array.extent, span.device, True)

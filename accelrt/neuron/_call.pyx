@@ -37,7 +37,7 @@ cdef Call new_call(Handle loaded, nrt_model_t* handle, dict inputs, dict outputs
     call.own((MappingProxyType(inputs), MappingProxyType(outputs)))
     call.state.tensors = <Resource**>calloc(len(inputs) + len(outputs) + 1, sizeof(Resource*))
     cdef Touch* touches = <Touch*>calloc(len(inputs) + len(outputs) + 1, sizeof(Touch))
-    call.state.footprint = Footprint(touches, len(inputs) + len(outputs), len(outputs))
+    call.state.footprint = Footprint(touches, len(inputs) + len(outputs), len(outputs), False)
     if call.state.tensors == NULL or touches == NULL:
         raise MemoryError
     for index, tensor in enumerate([*outputs.values(), *inputs.values()]):

@@ -181,3 +181,40 @@ def test_a_call_does_not_overtake_a_submitted_transfer(tmp_path, simulator, run_
         futures.append(queue.read([(tmp_path / "out", a, 0)]))
         assert (a.numpy() == 2).all()
     assert all(future.exception() is None for future in futures if hasattr(future, "exception"))
+
+
+def write_by_plan(file, tensor):
+    plan = accelrt.Plan()
+    plan.write(file, tensor)
+    plan.run()
+
+
+WAYS_TO_WRITE = {
+    "write": lambda file, tensor: file.write(tensor),
+    "write_many": lambda file, tensor: file.write_many([(tensor, 0)]),
+    "submit_write": lambda file, tensor: file.submit_write(tensor).result(),
+    "by path": lambda file, tensor: cufile.default_queue().write([(file.path, tensor, 0)]).result(),
+    "plan": write_by_plan,
+}
+
+
+@pytest.mark.threads
+@pytest.mark.parametrize("way", WAYS_TO_WRITE)
+def test_a_transfer_does_not_overtake_a_submitted_one(tmp_path, simulator, way):
+    (tmp_path / "in").write_bytes(b"12345678")
+    tensor = zeros(64)
+    simulator.delay("nrt_tensor_write", 0.01)
+    with cufile.File(tmp_path / "in") as source, cufile.File(tmp_path / "out", "w") as target:
+        reading = source.submit_read_many([(tensor, 0, 8, start) for start in (48, 0, 32, 16)])
+        WAYS_TO_WRITE[way](target, tensor[30:36])
+    assert reading.result() == [8] * 4 and (tmp_path / "out").read_bytes() == bytes(2) + b"1234"
+
+
+@pytest.mark.threads
+def test_transfers_on_other_bytes_of_a_tensor_do_not_wait(tmp_path, simulator):
+    (tmp_path / "in").write_bytes(b"12345678")
+    tensor = zeros(64)
+    with cufile.File(tmp_path / "in") as source, simulator.hold("nrt_tensor_write"):
+        futures = [source.submit_read_many([(tensor, 0, 8, at + shift) for at in (48, 0, 32, 16)]) for shift in (0, 8)]
+        assert not any(future.done() for future in futures)
+    assert [future.result() for future in futures] == [[8] * 4] * 2 and tensor.numpy().tobytes() == b"12345678" * 8
