@@ -67,7 +67,7 @@ cdef class Devices:
         raise NotImplementedError
 
     cdef tuple decide_route(self, Handle owner, FileState* file, str backend, object device):
-        """Set `for_devices`, and return the route's name and the reason. The caller has the setup lock."""
+        """Set its route, and return the route's name and the reason. Call it with the setup lock."""
         raise NotImplementedError
 
 
@@ -81,7 +81,7 @@ cdef Devices devices():
 
 
 def provide(make):
-    """`make()` gives the Devices. Once CUDA has started any array may be in use on a stream, so it is called by then."""
+    """`make()` gives the Devices. It is called before CUDA starts, after which any array may be in use."""
     global make_devices
     make_devices = make
     before_cuda_starts.append(lambda: devices())
