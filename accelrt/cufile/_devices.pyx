@@ -18,8 +18,8 @@ from accelrt.cuda._order.ledger cimport holding
 from accelrt.cufile._driver cimport open_driver
 
 include "awaited.pxi"
-include "route.pxi"
 include "evidence.pxi"
+include "route.pxi"
 
 
 @cython.final

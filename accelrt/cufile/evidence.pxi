@@ -43,6 +43,17 @@ cdef enum:
 cdef struct Snapshot:
     uint64_t words[<int>SNAPSHOT_WORDS]
 
+# Reads into device memory, on all GPUs, by the way that they took.
+cdef struct Reads:
+    uint64_t nvidia_fs
+    uint64_t peer_to_peer
+    uint64_t through_host
+
+# What start_counting changed.
+cdef struct Counting:
+    int old_level
+    bint started
+
 
 cdef int library_version() noexcept nogil:
     cdef int version = 0
@@ -132,6 +143,10 @@ def release_buffers():
 @cython.final
 cdef class Verdict:
     """What is known of how cuFile serves a file, and on what grounds."""
+
+    cdef bint direct  # GPUDirect Storage is proven
+    cdef bint known   # it is proven or disproven
+    cdef str grounds
 
 
 cdef Verdict unknown(object grounds):
