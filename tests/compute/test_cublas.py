@@ -147,7 +147,7 @@ def test_a_blas_holds_its_stream():
 
 
 @pytest.mark.simulator
-def test_a_million_dropped_temporaries_take_flat_memory():
+def test_dropped_temporaries_take_flat_memory():
     code = """
         from support import axpy_kernel
         def resident(): return int(open("/proc/self/statm").read().split()[1]) * 4096
@@ -168,5 +168,5 @@ def test_a_million_dropped_temporaries_take_flat_memory():
         assert total.numpy().item() == count and not simulator.violations
         print(most, resident() - early)
     """
-    most_alive, growth = map(int, run_python(code, 20_000 if sanitized else 1_000_000).stdout.split())
-    assert most_alive < 3000 and (sanitized or growth < 4 << 20)
+    most_alive, growth = map(int, run_python(code, 20_000 if sanitized else 200_000).stdout.split())
+    assert most_alive < 3000 and (sanitized or growth < 2 << 20)

@@ -17,7 +17,7 @@ from accelrt import cuda, cufile, safetensors
 
 
 def example(name, *arguments, **options):
-    return run([sys.executable, ROOT / "examples" / f"{name}.py", *arguments], timeout=600, **options)
+    return run([sys.executable, ROOT / "examples" / f"{name}.py", *arguments], **options)
 
 
 @pytest.mark.parametrize("name", ["overlap_reads", "asyncio_server", "neuron_double_buffer", "neuron_decode"])

@@ -54,5 +54,5 @@ def test_distilgpt2_and_its_step_allocates_nothing(torch, transformers, simulato
 def test_the_program():
     pytest.importorskip("tokenizers")
     command = [sys.executable, ROOT / "examples/gpt2.py"]
-    assert "The meaning of life is to be understood" in run([*command, "--tokens", "3"], timeout=600).stdout
+    assert "The meaning of life is to be understood" in run([*command, "--tokens", "3"]).stdout
     assert "1024 tokens at most" in run([*command, "--tokens", "2000"], status=1).stderr

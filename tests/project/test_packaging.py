@@ -110,7 +110,7 @@ def test_a_module_built_against_the_first_release_runs_on_todays(python, tmp_pat
         archive.extractall(tmp_path, filter="data")
     run([python, "-m", "tools.generate"], cwd=tmp_path)
     example = tmp_path / "examples/downstream"
-    support.run([python, "setup.py", "build_ext", "--inplace"], cwd=example, env={"PYTHONPATH": tmp_path}, timeout=600)
+    support.run([python, "setup.py", "build_ext", "--inplace"], cwd=example, env={"PYTHONPATH": tmp_path})
     assert "match NumPy" in run([python, "-m", "downstream"], cwd=example)
 
 

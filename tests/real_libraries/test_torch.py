@@ -262,7 +262,7 @@ def test_torch_may_hold_the_gil_while_a_host_function_needs_it():
         entered.wait()
         print(theirs.query(), waiter.join(), simulator.violations)
     """
-    assert run_python(code, torch=True, timeout=100).stdout == "True None []\n"
+    assert run_python(code, torch=True).stdout == "True None []\n"
 
 
 def test_threads_contend_for_torchs_allocator_beside_accelrt():
@@ -280,7 +280,7 @@ def test_threads_contend_for_torchs_allocator_beside_accelrt():
         threads = [threading.Thread(target=job) for job in (multiply, allocate, allocate, allocate)]
         [thread.start() for thread in threads], [thread.join() for thread in threads]
     """
-    assert run_python(code, torch=True, timeout=100).stderr == ""
+    assert run_python(code, torch=True).stderr == ""
 
 
 def test_the_process_ends_well_with_work_pending():

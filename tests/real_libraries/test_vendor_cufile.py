@@ -35,7 +35,7 @@ def with_real_cufile(tmp_path):
 
     def last_line(code, **environment):
         environment["LD_PRELOAD"] = preload
-        output = run_python(code, devices=False, env=environment, cwd=folder, input="typed\n", timeout=60).stdout
+        output = run_python(code, devices=False, env=environment, cwd=folder, input="typed\n").stdout
         assert os.listdir(folder) == ["file"]  # and no log
         return output.splitlines()[-1]
 

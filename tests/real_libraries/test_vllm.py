@@ -69,7 +69,7 @@ print([name for name in ("accelrt.cuda", "accelrt.safetensors") if name in sys.m
 from vllm.v1.kv_offload.fs.factory import FSWorkerFactory
 print(FSWorkerFactory.get_worker_cls({"fs_backend": "accelrt"}).__name__)
 """
-    done = run([sys.executable, "-c", code], timeout=300)
+    done = run([sys.executable, "-c", code])
     assert done.stdout.endswith("[] Worker\n") and done.stderr.count("load format is not available") == 1
 
 

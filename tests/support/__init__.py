@@ -15,6 +15,7 @@ from tools import abi
 
 ROOT = Path(__file__).resolve().parents[2]
 AREAS = sorted({path.parent for path in ROOT.glob("tests/*/test_*.py")})  # a child may import its own test's module
+HANG_SECONDS = 600  # a busy machine can be ten times as slow as an idle one
 on_hardware = False
 sanitized = "san.so" in os.environ.get("LD_PRELOAD", "")
 
@@ -27,7 +28,7 @@ from accelrt import cublas, cublaslt, cuda, cudnn, cufile, neuron, nvrtc, safete
 """
 
 
-def run(command, *, env=None, timeout=120, status=0, **options):
+def run(command, *, env=None, timeout=HANG_SECONDS, status=0, **options):
     folders = [ROOT, ROOT / "tests", ROOT / "examples", *AREAS, os.environ.get("PYTHONPATH")]
     paths = os.pathsep.join(str(folder) for folder in folders if folder)
     environment = {**os.environ, "PYTHONPATH": paths, **{name: str(value) for name, value in (env or {}).items()}}

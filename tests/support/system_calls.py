@@ -25,7 +25,7 @@ def run_with_faults(tmp_path_factory):
     def run_there(function, *arguments):
         code = f"from {function.__module__} import {function.__name__} as function; function(*{arguments!r})"
         command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", code]  # of a fork beside threads
-        done = run(command, cwd=tmp_path_factory.mktemp("faults"), env={"LD_PRELOAD": library}, timeout=600)
+        done = run(command, cwd=tmp_path_factory.mktemp("faults"), env={"LD_PRELOAD": library})
         assert done.stderr == ""
 
     return run_there
