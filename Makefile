@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 RUN = $(VENV)/bin/python
 
-.PHONY: demo demo-torch test test-packaging test-thread-engine test-vendor test-torch test-cuda12 test-vllm bench bench-vllm reference hardware hardware-bench hardware-pack soak snapshots lint build clean
+.PHONY: demo demo-torch test test-packaging test-thread-engine test-vendor test-torch test-cuda12 test-vllm bench bench-torch bench-vllm reference hardware hardware-bench hardware-pack soak snapshots lint build clean
 .PRECIOUS: $(VENV)/has-% $(VENV)-%/ready
 
 demo: build $(VENV)/has-demo
@@ -31,6 +31,9 @@ test-torch test-cuda12 test-vllm: test-%: build $(VENV)-%/ready
 # The comparisons with fio are skipped where it is not installed.
 bench: build $(VENV)/has-bench
 	$(RUN) -m pytest benches $(ARGS)
+
+bench-torch: build $(VENV)-torch/ready
+	$(VENV)-torch/bin/python -m pytest benches --torch $(ARGS)
 
 bench-vllm: build $(VENV)-vllm/ready
 	$(VENV)-vllm/bin/python -m pytest benches --vllm $(ARGS)

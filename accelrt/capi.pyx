@@ -8,35 +8,39 @@ from libc.string cimport memcpy, memset
 
 from accelrt._core cimport status as statuses
 from accelrt._core.arguments cimport multiply_overflows
-from accelrt._core.dtypes cimport FLOAT32, dtype_facts
-from accelrt._core.resource cimport Handle, Resource
+from accelrt._core.dtypes cimport FLOAT32, dtype_facts, dtype_of_dlpack
+from accelrt._core.resource cimport NEURON_RUNTIME, Gate, Handle, Resource, enter, gate_of, leave
 from accelrt._core.span cimport READABLE, WRITABLE, Span
 from accelrt._core.status cimport (
     BAD_REQUEST,
     MISALIGNED,
     NEGATIVE_ARGUMENT,
     NO_SUCH_DEVICE,
+    NOT_SUBMITTABLE,
     NULL_POINTER,
+    OUT_OF_BOUNDS,
     OUT_OF_MEMORY,
     OUT_OF_RANGE,
-    UNKNOWN_MATH,
+    SHORT_COUNT,
     refused,
 )
 from accelrt._core.threads cimport atomic_store
 from accelrt._io.file cimport File
 from accelrt._io.queue cimport Queue
 from accelrt._io.scheduler cimport Scheduler, abort_job, accept_job, start_job, submit_job, wait_job
-from accelrt._io.state cimport FileState, Transfer
+from accelrt._io.state cimport NEURON, FileState, Transfer
 from accelrt._io.transfer cimport file_transfer
 from accelrt.cublas cimport _blas, _linear
 from accelrt.cublas._blas cimport Gemm, describe_matrix
-from accelrt.cuda cimport _context, _event, _graph, _kernel, _stream
+from accelrt.cuda cimport _context, _event, _stream
 from accelrt.cuda._array cimport one_stream_for
+from accelrt.cuda._call cimport Call, CallState, run_call
 from accelrt.cuda._copy cimport enqueue_batch
-from accelrt.cuda._memory cimport Memory
+from accelrt.cuda._memory cimport Memory, refuse_moved
 from accelrt.cuda._moves cimport Copy, Fill, copy_on, fill_on
 from accelrt.cuda._operand cimport take
 from accelrt.cuda._order cimport stream_steps
+from accelrt.cuda._order.bundle cimport Bundle
 from accelrt.cuda._order.stream_steps cimport StreamState
 from accelrt.cuda._order.work cimport Work, run_alone
 from accelrt.cudnn._conv cimport Conv2d
@@ -44,10 +48,16 @@ from accelrt.cudnn._operation cimport OperationState, Run, operation_run
 from accelrt.cudnn._pool cimport Pool2d
 from accelrt.cudnn._rnn cimport Rnn
 from accelrt.neuron cimport _call, _tensor
+from accelrt.neuron._execution cimport submit_task
 from accelrt.plan cimport _plan
 from accelrt.raw cimport CU_FILE_CUDA_DRIVER_ERROR
 
+from accelrt._core.loader import load
+
 include "capi_batches.pxi"
+include "capi_kernels.pxi"
+
+cdef Gate* neuron_gate = gate_of(NEURON_RUNTIME)
 
 
 cdef int api_version() noexcept nogil:
@@ -67,6 +77,26 @@ cdef int status_code(int64_t status) noexcept nogil:
     if status_kind(status) == KIND_VENDOR and code & 0xFFFF == CU_FILE_CUDA_DRIVER_ERROR:  # the driver's is above it
         return CU_FILE_CUDA_DRIVER_ERROR
     return code
+
+
+cdef int64_t whole(int64_t count, int64_t expected) noexcept nogil:
+    return count if count < 0 else 0 if count == expected else refused(SHORT_COUNT)
+
+
+cdef int64_t ok(int64_t count) noexcept nogil:
+    return min(count, 0)
+
+
+cdef void* address(const char* library, const char* name) except NULL:
+    if library == NULL or name == NULL:
+        check(refused(NULL_POINTER))
+    return <void*><uintptr_t>load(library.decode()).address(name.decode())
+
+
+cdef void* handle_from(object owner) except? NULL:
+    if not (isinstance(owner, Handle) and hasattr(type(owner), "handle")):
+        raise TypeError(f"an object of accelrt's with a vendor's handle is needed, not {type(owner).__name__}")
+    return <void*><uintptr_t>(owner.handle or 0)
 
 
 cdef Resource* state_of(object handle, type expected) except NULL:
@@ -111,6 +141,30 @@ cdef int64_t file_read(file_t file, void* ptr, int64_t size, int64_t offset, int
 cdef int64_t file_write(file_t file, const void* ptr, int64_t size, int64_t offset, int device) noexcept nogil:
     cdef Transfer transfer = Transfer(<char*>ptr, size, offset, device, True, False, 0, NULL, NULL)
     return file_transfer(<FileState*>file, &transfer, NULL)
+
+
+cdef int64_t tensor_transfer(
+    file_t file, tensor_t tensor, int64_t size, int64_t offset, int64_t tensor_offset, bint write
+) noexcept nogil:
+    cdef _tensor.TensorState* state = <_tensor.TensorState*>tensor
+    if size < 0 or tensor_offset < 0:
+        return refused(NEGATIVE_ARGUMENT)
+    if size > state.nbytes - tensor_offset:
+        return refused(OUT_OF_BOUNDS)
+    cdef Transfer transfer = Transfer(<char*><uintptr_t>tensor_offset, size, offset, NEURON, write, False, 0, state, NULL)
+    return file_transfer(<FileState*>file, &transfer, NULL)
+
+
+cdef int64_t file_read_tensor(
+    file_t file, tensor_t tensor, int64_t size, int64_t offset, int64_t tensor_offset
+) noexcept nogil:
+    return tensor_transfer(file, tensor, size, offset, tensor_offset, False)
+
+
+cdef int64_t file_write_tensor(
+    file_t file, tensor_t tensor, int64_t size, int64_t offset, int64_t tensor_offset
+) noexcept nogil:
+    return tensor_transfer(file, tensor, size, offset, tensor_offset, True)
 
 
 cdef queue_t queue_from(object queue) except NULL:
@@ -285,29 +339,14 @@ cdef int64_t event_synchronize(event_t event) noexcept nogil:
     return _event.event_synchronize(<_event.EventState*>event)
 
 
-cdef kernel_t kernel_from(object kernel) except NULL:
-    return <kernel_t>state_of(kernel, _kernel.Kernel)
+cdef int64_t event_query(event_t event) noexcept nogil:
+    return _event.event_query(<_event.EventState*>event)
 
 
-cdef int64_t kernel_launch(
-    kernel_t kernel, stream_t stream, const unsigned int* grid, const unsigned int* block, unsigned int shared_memory,
-    void** arguments
-) noexcept nogil:
-    if grid == NULL or block == NULL or (arguments == NULL and (<_kernel.KernelState*>kernel).count):
+cdef int64_t event_milliseconds(event_t start, event_t end, float* milliseconds) noexcept nogil:
+    if milliseconds == NULL:
         return refused(NULL_POINTER)
-    cdef _kernel.Geometry geometry
-    memcpy(geometry.grid, grid, sizeof(geometry.grid))
-    memcpy(geometry.block, block, sizeof(geometry.block))
-    geometry.shared = shared_memory
-    return _kernel.kernel_launch(<_kernel.KernelState*>kernel, <StreamState*>stream, &geometry, arguments)
-
-
-cdef graph_t graph_from(object graph) except NULL:
-    return <graph_t>state_of(graph, _graph.Graph)
-
-
-cdef int64_t graph_launch(graph_t graph, stream_t stream) noexcept nogil:
-    return _graph.graph_launch(<_graph.GraphState*>graph, <StreamState*>stream)
+    return _event.event_elapsed(<_event.EventState*>start, <_event.EventState*>end, milliseconds)
 
 
 cdef blas_t blas_from(object blas) except NULL:
@@ -318,16 +357,27 @@ cdef int64_t blas_sgemm(
     blas_t blas, int math, int transpose_a, int transpose_b, int m, int n, int k, float alpha, const float* a, int lda,
     const float* b, int ldb, float beta, float* out, int ldc
 ) noexcept nogil:
-    cdef Gemm gemm
-    if math != FP32 and math != TF32:
-        return refused(UNKNOWN_MATH)
-    gemm.dtype, gemm.alpha, gemm.beta, gemm.math = FLOAT32, alpha, beta, math
-    return (
-        describe_matrix(&gemm.a, a, m, k, lda, transpose_a != 0)
-        or describe_matrix(&gemm.b, b, k, n, ldb, transpose_b != 0)
-        or describe_matrix(&gemm.out, out, m, n, ldc, False)
-        or _blas.blas_gemm(<_blas.BlasState*>blas, &gemm)
+    cdef gemm_t gemm = gemm_t(
+        sizeof(gemm_t), a, b, out, 0, 0, 0, alpha, beta, m, n, k, lda, ldb, ldc, 1, math, transpose_a != 0,
+        transpose_b != 0, dtype_facts[<int>FLOAT32].dlpack_code, 32, True,
     )
+    return blas_gemm(blas, &gemm)
+
+
+cdef int64_t blas_gemm(blas_t blas, const gemm_t* gemm) noexcept nogil:
+    cdef Gemm own
+    if gemm == NULL or gemm.struct_size != sizeof(gemm_t):  # the only size that there has been
+        return refused(NULL_POINTER if gemm == NULL else BAD_REQUEST)
+    own.dtype, own.alpha, own.beta = dtype_of_dlpack(gemm.dtype_code, gemm.dtype_bits), gemm.alpha, gemm.beta
+    own.out_dtype, own.math = FLOAT32 if gemm.out_is_float32 else own.dtype, gemm.math
+    cdef int64_t status = (
+        describe_matrix(&own.a, gemm.a, gemm.m, gemm.k, gemm.lda, gemm.transpose_a != 0)
+        or describe_matrix(&own.b, gemm.b, gemm.k, gemm.n, gemm.ldb, gemm.transpose_b != 0)
+        or describe_matrix(&own.out, gemm.out, gemm.m, gemm.n, gemm.ldc, False)
+    )
+    own.a.batch_stride, own.b.batch_stride, own.out.batch_stride = gemm.stride_a, gemm.stride_b, gemm.stride_out
+    own.out.batch = gemm.batch
+    return status or _blas.check_product(&own) or _blas.blas_gemm(<_blas.BlasState*>blas, &own)
 
 
 cdef int64_t blas_lock(blas_t blas, int math) noexcept nogil:
@@ -347,8 +397,13 @@ cdef linear_t linear_from(object layer) except NULL:
 
 
 cdef int64_t linear_run(linear_t layer, const void* x, void* out, const void* residual) noexcept nogil:
-    cdef _linear.LinearRun run = _linear.LinearRun(<const char*>x, <char*>out, <const char*>residual)
-    return _linear.linear_run(<_linear.LinearState*>layer, &run)
+    return linear_run_rows(layer, (<_linear.LinearState*>layer).full.rows, x, out, residual)
+
+
+cdef int64_t linear_run_rows(
+    linear_t layer, int64_t rows, const void* x, void* out, const void* residual
+) noexcept nogil:
+    return _linear.linear_run(<_linear.LinearState*>layer, rows, <const char*>x, <char*>out, <const char*>residual)
 
 
 cdef inline Run run_of(const void* x, void* out) noexcept nogil:
@@ -403,11 +458,35 @@ cdef int64_t tensor_write(tensor_t tensor, const void* ptr, int64_t size, int64_
 
 
 cdef call_t call_from(object call) except NULL:
-    return <call_t>state_of(call, _call.Call)
+    if type(call) is not Call:
+        return <call_t>state_of(call, _call.Call)
+    if (<Bundle>(<Call>call).owned()[0]).has_moved():
+        refuse_moved()
+    return <call_t>state_of(call, Call)
+
+
+cdef inline bint is_neurons(call_t call) noexcept nogil:
+    return (<Resource*>call).gate == neuron_gate
 
 
 cdef int64_t call_execute(call_t call) noexcept nogil:
-    return _call.call_execute(<_call.CallState*>call)
+    if is_neurons(call):
+        return _call.call_execute(<_call.CallState*>call)
+    return enter(<Resource*>call) or leave(<Resource*>call, run_call(<CallState*>call))
+
+
+cdef int64_t call_submit(call_t call, batch_t* batch) noexcept nogil:
+    if batch == NULL or not is_neurons(call):
+        return refused(NULL_POINTER if batch == NULL else NOT_SUBMITTABLE)
+    cdef Submission* submission = <Submission*>calloc(1, sizeof(Submission))
+    if submission == NULL:
+        return refused(OUT_OF_MEMORY)
+    cdef int64_t status = submit_task(&submission.job, &submission.task, <_call.CallState*>call)
+    if status < 0:
+        free(submission)
+    else:
+        batch[0] = <batch_t>submission
+    return status
 
 
 cdef plan_t plan_from(object plan) except NULL:
@@ -416,7 +495,7 @@ cdef plan_t plan_from(object plan) except NULL:
     with nogil:
         status = _plan.plan_run(<_plan.PlanState*>state, 0, 0)  # arranges its steps, so that no later run takes the GIL
     check(status)
-    (<_plan.Plan>plan).steps_in_place()
+    (<_plan.Plan>plan).arrangement().require_in_place()
     return <plan_t>state
 
 

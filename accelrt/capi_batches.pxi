@@ -1,4 +1,4 @@
-# The requests of a C caller, who holds their buffers and orders them with streams itself.
+# A C caller's batch: requests, whose buffers it holds and orders with streams itself; or one Neuron call.
 
 from cpython.object cimport PyObject
 from libc.errno cimport ENOENT, errno
@@ -15,9 +15,11 @@ from accelrt._io.file cimport File
 from accelrt._io.scheduler cimport Scheduler, wait_job
 from accelrt._io.state cimport FileState, Job, Request, Transfer
 from accelrt._io.transfer cimport admit, admit_path
+from accelrt.neuron._execution cimport Task
 
 cdef struct Submission:
     Job job
+    Task task       # only for a call
     Scheduler* scheduler
     char* results   # where the caller wants the first result,
     size_t stride   # and how far apart the others
@@ -98,6 +100,10 @@ cdef Status end_submission(Submission* submission) noexcept nogil:
     cdef Status result, status = min(wait_job(&submission.job, -1, NULL), 0)
     cdef int64_t index
     if status < 0:  # it is the parent's, in a forked child
+        return status
+    if submission.task.call != NULL:
+        status = leave(&submission.task.call.resource, min(submission.task.request.transfer.result, 0))
+        free(submission)
         return status
     for index in range(submission.job.count):
         result = submission.job.requests[index].transfer.result

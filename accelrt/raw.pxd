@@ -10,4 +10,8 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t  # no-cyt
 from posix.time cimport timespec  # no-cython-lint
 from posix.types cimport off_t  # no-cython-lint
 
+
+cdef extern from "<stdbool.h>":
+    ctypedef bint _Bool
+
 include "_raw_declarations.pxi"

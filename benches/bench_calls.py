@@ -64,6 +64,9 @@ def test_gemm(compare, floors):
     pointers = {"a": a.ptr, "b": b.ptr, "out": out.ptr, "one": scales.ctypes.data, "zero": scales.ctypes.data + 4}
     contenders = {
         "accelrt": statement("blas.gemm(a, b, out)", {"blas": blas, "a": a, "b": b, "out": out}),
+        "bound": statement("call.execute()", {"call": blas.bind(a, b, out)}),
+        "a plan of one step": statement("plan.run()", {"plan": plan}),
+        "floor with no arguments": statement("floor.call()", {"floor": floor}),
         "nvmath with ready pointers": statement(
             "sgemm(0x1000, 0, 0, 8, 8, 8, one, b, 8, a, 8, zero, out, 8)", pointers | {"sgemm": peer.sgemm}
         ),
@@ -74,10 +77,14 @@ def test_gemm(compare, floors):
     result = compare("blas.gemm [null]", contenders)
     result.within("accelrt", "floor", 1.6)
     result.faster("accelrt", "nvmath with ready pointers")
+    result.within("bound", "floor with no arguments", 1.5)
+    result.faster("bound", "nvmath with ready pointers", 1)
+    result.within("a plan of one step", "floor with no arguments", 2.5)
     result.faster("plan step", "accelrt", 3)
 
 
 def test_linear(compare, floors):
+    peer = pytest.importorskip("nvmath.bindings.cublasLt")
     blas, names = cublas.Blas(cuda.Stream()), {"x": cuda.empty((8, 8)), "out": cuda.empty((8, 8))}
     names["floor"] = floors.Floor(address("cublaslt", "cublasLtMatmul"))
     for name, workspace_bytes in (("locking", 1024), ("layer", 0)):
@@ -87,10 +94,21 @@ def test_linear(compare, floors):
         "accelrt": statement("layer.run(x, out)", names),
         "with a workspace": statement("locking.run(x, out)", names),
         "floor": statement("floor.call_with_three(x, out, None)", names),
+        "bound": statement("call.execute()", {"call": names["layer"].bind(names["x"], names["out"])}),
+        "bound, with a workspace": statement(
+            "call.execute()", {"call": names["locking"].bind(names["x"], names["out"])}
+        ),
+        "floor with no arguments": statement("floor.call()", names),
+        "nvmath with ready pointers": statement(
+            "matmul(1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 0, 0, 1)", {"matmul": peer.matmul}
+        ),
     }
     result = compare("layer.run [null]", contenders)
     result.within("accelrt", "floor", 1.6)
     result.within("with a workspace", "floor", 1.6)
+    for bound in ("bound", "bound, with a workspace"):
+        result.within(bound, "floor with no arguments", 1.5)
+        result.faster(bound, "nvmath with ready pointers", 1)
 
 
 def test_copy_many(compare):
@@ -142,7 +160,7 @@ def test_import(compare, monkeypatch):
     compare("import", contenders, "ms", 15).faster("accelrt.cuda", "cuda.bindings.driver", 10)
 
 
-def test_launch(compare):
+def test_launch(compare, floors):
     driver, core = pytest.importorskip("cuda.bindings.driver"), pytest.importorskip("cuda.core")
     kernel, stream = cuda.Kernel(PTX, "k", "const float32*, float32*, int64"), cuda.Stream()
     x, y = cuda.empty(64), cuda.empty(64)
@@ -157,24 +175,29 @@ def test_launch(compare):
             "kernel.launch(stream, 1, 64, x, y, 64)", {"kernel": kernel, "stream": stream, "x": x, "y": y}
         ),
         "cuda.bindings": statement("launch(function, 1, 1, 1, 64, 1, 1, 0, stream, ((x, y, 64), types), 0)", ready),
+        "bound": statement("call.execute()", {"call": kernel.bind(stream, 1, 64, x, y, 64)}),
+        "floor": statement("floor.call()", {"floor": floors.Floor(address("cuda", "cuLaunchKernel"))}),
         "cuda.core": statement("launch(stream, config, kernel, x, y, 64)", of_core),
     }
     null_libraries.library("cuda").cuCtxSetCurrent(None)
     result = compare("kernel.launch, three arguments [null]", contenders)
     result.faster("accelrt", "cuda.bindings", 4)
     result.faster("accelrt", "cuda.core")
+    result.within("bound", "floor", 1.4)
+    result.faster("bound", "cuda.bindings", 7)
 
 
-def test_launch_with_torch(compare):
-    torch = pytest.importorskip("torch")
-    names = {"kernel": cuda.Kernel(PTX, "k", "const float32*, const float32*, float32*"), "stream": cuda.Stream()}
-    names |= {name: torch.zeros(64) for name in "xyz"}
-    contenders = {
-        "accelrt": statement("kernel.launch(stream, 1, 64, x, y, z)", names, 5000),
-        "three __dlpack__() calls": statement("x.__dlpack__(); y.__dlpack__(); z.__dlpack__()", names, 5000),
-    }
-    # Without a GPU they are host tensors, which the null driver reports as pinned.
-    null_libraries.setting("cuda", "null_host_is_pinned").value = 1
-    result = compare("kernel.launch, three torch tensors [null]", contenders)
-    null_libraries.setting("cuda", "null_host_is_pinned").value = 0
-    result.faster("accelrt", "three __dlpack__() calls", 4)
+def test_a_graphs_launch(compare):
+    driver, stream = pytest.importorskip("cuda.bindings.driver"), cuda.Stream()
+
+    def launch_of(count):
+        with stream.capture() as graph:
+            for _ in range(count):
+                cuda.empty(4).fill_async(0, stream)
+        return statement("graph.launch(stream)", {"graph": graph, "stream": stream})
+
+    ready = {"launch": driver.cuGraphLaunch, "graph": driver.CUgraphExec(0x1000), "stream": driver.CUstream(0x1000)}
+    contenders = {"1,000 arrays": launch_of(1000), "one array": launch_of(1)}
+    result = compare("graph.launch [null]", contenders | {"cuda.bindings": statement("launch(graph, stream)", ready)})
+    result.within("1,000 arrays", "one array", 1.25)
+    result.faster("1,000 arrays", "cuda.bindings", 2)

@@ -11,7 +11,7 @@ from typing import Any
 import gpt2
 import numpy as np
 import pytest
-from bench_gpu import SIMULATED, peer, torch
+from bench_gpu import SIMULATED, peer, torch, torch_graph
 from harness import timed
 
 import accelrt
@@ -43,11 +43,20 @@ def with_transformers(folder: Path, **options: object) -> Callable[[], list[int]
     return lambda: model.generate(prompt, **options)[0, len(PROMPT) :].tolist()
 
 
+def with_torchs_graph(folder: Path) -> Callable[[], list[int]]:
+    """It takes the prompt a token at a time, which adds 5% to its steps."""
+    from torch_gpt2 import Decoder
+
+    decoder = Decoder(folder, len(PROMPT) + TOKENS)
+    replay = torch_graph(decoder.step)
+    return lambda: decoder.generate(replay, PROMPT, TOKENS)
+
+
 # With a static cache, generate() compiles the decoding step and replays it as CUDA graphs.
 RIVALS = {"transformers, eager": {}, "transformers, with graphs": {"cache_implementation": "static"}}
 
 
-@pytest.mark.parametrize("rival", [None, *RIVALS])
+@pytest.mark.parametrize("rival", [None, "torch's own graph", *RIVALS])
 def test_gpt2(compare: Any, tmp_path: Path, rival: str | None) -> None:
     if not accelrt.is_available("nvrtc") or (rival and not (torch and peer("transformers"))):
         pytest.skip("needs NVRTC, and for a rival transformers and torch with a GPU")
@@ -57,7 +66,7 @@ def test_gpt2(compare: Any, tmp_path: Path, rival: str | None) -> None:
     model = gpt2.GPT2(tmp_path, len(PROMPT) + TOKENS)
     steps = {"accelrt": lambda: model.generate(PROMPT, TOKENS)}
     if rival:
-        steps[rival] = with_transformers(tmp_path, **RIVALS[rival])
+        steps[rival] = with_transformers(tmp_path, **RIVALS[rival]) if rival in RIVALS else with_torchs_graph(tmp_path)
         assert steps[rival]()[:8] == steps["accelrt"]()[:8]  # rounding may part them later
     result = compare("GPT-2, one token at batch 1", {name: timed(run, TOKENS) for name, run in steps.items()}, "us", 5)
     result.verdicts += [

@@ -1,5 +1,7 @@
 """How the cost of one step or request changes when there are many more of them."""
 
+import subprocess
+import sys
 from timeit import Timer
 
 import numpy as np
@@ -78,3 +80,22 @@ def test_a_read_beside_registered_arrays(compare, file):
     result = compare("[null] a read through cuFile, beside registered arrays", contenders, rounds=7)
     result.within("10,000", "1", 1.5)
     result.within("10,000, closed", "1", 1.5)
+
+
+SIMULATED_READ = """
+import sys, timeit
+from accelrt import cuda, cufile, testing
+testing.start()
+file, pool = cufile.File(sys.argv[1], backend="cufile"), cuda.empty((5001, 64), "uint8")
+registrations, page = [cufile.register(pool[row]) for row in range(int(sys.argv[2]))], pool[5000]
+print(min(timeit.repeat(lambda: file.read(page), number=500)) / 500)
+"""
+
+
+def test_the_simulators_read_beside_registered_arrays(compare):
+    def read_beside(count):
+        command = [sys.executable, "-c", SIMULATED_READ, __file__, str(count)]
+        return lambda: float(subprocess.check_output(command))
+
+    contenders = {"1": read_beside(1), "5,000": read_beside(5000)}
+    compare("[SIMULATOR] its own read, beside registered arrays", contenders, "us", 3).within("5,000", "1", 1.5)

@@ -12,6 +12,7 @@ def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="run the GPU benchmarks, and no others")
     parser.addoption("--simulator", action="store_true", help="with --gpu: rehearse them on the simulator")
     parser.addoption("--vllm", action="store_true", help="run the vLLM benchmark, and no others")
+    parser.addoption("--torch", action="store_true", help="run the benchmarks with torch's CUDA build, and no others")
     parser.addoption("--chart", metavar="FILE", help="draw the speed-ups there")
 
 
@@ -23,6 +24,8 @@ def pytest_configure(config):
         if config.getoption("--simulator"):
             raise pytest.UsageError("--simulator goes with --gpu")
         null_libraries.install()
+        if config.getoption("--torch"):
+            null_libraries.install_for_torch()
     elif config.getoption("--simulator"):
         testing.start()
     elif cuda.state() is not cuda.State.LOADED:
@@ -31,10 +34,9 @@ def pytest_configure(config):
 
 def pytest_ignore_collect(collection_path, config):
     name = collection_path.name
-    if name.startswith("bench_") and name.startswith("bench_gpu") != config.getoption("--gpu"):
-        return True
-    if name.startswith("bench_") and (name == "bench_vllm.py") != config.getoption("--vllm"):
-        return True
+    for kind in ("gpu", "vllm", "torch"):
+        if name.startswith("bench_") and name.startswith(f"bench_{kind}") != config.getoption(f"--{kind}"):
+            return True
     return None
 
 

@@ -41,6 +41,16 @@ def install():
         accelrt.load(name)
 
 
+def install_for_torch():
+    """The simulator's stand-in for the CUDA runtime forwards to whichever driver it finds."""
+    from accelrt.testing import _native
+
+    ctypes.CDLL(accelrt.load("cuda").path, ctypes.RTLD_GLOBAL)
+    _native.core()
+    ctypes.CDLL(_native.path_of("cudart"), ctypes.RTLD_GLOBAL)
+    os.environ["TRITON_LIBCUDA_PATH"] = str(BUILD)
+
+
 @cache
 def library(name):
     return ctypes.CDLL(accelrt.load(name).path)

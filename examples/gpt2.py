@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from hardware import gpu_or_simulator
 
-from accelrt import cublas, cuda, nvrtc, safetensors
+from accelrt import cublas, cublaslt, cuda, nvrtc, safetensors
 
 MODEL = "distilbert/distilgpt2"
 SOURCE = Path(__file__).with_suffix(".cu").read_text(encoding="utf-8")
@@ -41,17 +41,25 @@ class GPT2:
         self.blas = cublas.Blas(self.stream)
         self.weights = {name.removeprefix("transformer."): x for name, x in safetensors.load(folder, 0).items()}
         code = nvrtc.compile(SOURCE, arch=cuda.Device(0).compute_capability).cubin
-        self.kernels = {name: cuda.Kernel(code, name, signature) for name, signature in SIGNATURES.items()}
+        module = cuda.Module(code)
+        self.kernels = {name: module.kernel(name, signature) for name, signature in SIGNATURES.items()}
 
         self.tokens, self.position = cuda.empty(places, "int32"), cuda.empty(1, "int32")
         self.cache = cuda.empty((config["n_layer"], places, 2, self.heads, self.width // self.heads))
         self.cache.fill(0)  # unused places get a weight of 0, but 0 times NaN is NaN
         self.logits = cuda.empty((1, config["vocab_size"]))
         self.head = self.blas.linear((1, self.width), self.weights["wte.weight"])
-
-        self.decoder = Pass(self, 1)
+        parts = ("attn.c_attn", "attn.c_proj", "mlp.c_fc", "mlp.c_proj")
+        names = [f"h.{block}.{part}" for block in range(len(self.cache)) for part in parts]
+        self.layers = {name: self.prepare(name) for name in names}
         with self.stream.capture() as self.step:
-            self.decoder.enqueue()
+            Pass(self, 1).enqueue()
+
+    def prepare(self, name: str) -> cublaslt.Linear:
+        """A layer takes any number of rows up to its prepared one, so it serves the prompt and each later token."""
+        weight = self.weights[f"{name}.weight"].T  # GPT-2 stores (in, out), and the view copies nothing
+        activation = "gelu" if name.endswith("c_fc") else None
+        return self.blas.linear((self.places, weight.shape[1]), weight, self.weights[f"{name}.bias"], activation)
 
     def start(self, prompt: list[int]) -> None:
         """Enqueue the pass over the prompt, which also chooses the first new token."""
@@ -71,7 +79,7 @@ class GPT2:
 
 
 class Pass:
-    """The buffers and the prepared layers that take `count` tokens through the model at once."""
+    """The buffers that take `count` tokens through the model at once."""
 
     def __init__(self, model: GPT2, count: int) -> None:
         self.model, self.count = model, count
@@ -83,14 +91,6 @@ class Pass:
         self.x, self.normed, self.mixed = (buffer(count, width) for _ in range(3))
         self.qkv, self.hidden = buffer(count, 3 * width), buffer(count, inner)
         self.scores = buffer(model.heads, count, model.places)
-        self.layers = {}
-        for block in range(len(model.cache)):
-            for part in ("attn.c_attn", "attn.c_proj", "mlp.c_fc", "mlp.c_proj"):
-                name = f"h.{block}.{part}"
-                weight = model.weights[f"{name}.weight"].T  # GPT-2 stores (in, out), and the view copies nothing
-                activation = "gelu" if part == "mlp.c_fc" else None
-                shape = (count, weight.shape[1])
-                self.layers[name] = model.blas.linear(shape, weight, model.weights[f"{name}.bias"], activation)
 
     def launch(self, kernel: str, grid: int | tuple[int, int], block: int, *values: object, shared: int = 0) -> None:
         self.model.kernels[kernel].launch(self.model.stream, grid, block, *values, shared_memory=shared)
@@ -111,7 +111,7 @@ class Pass:
         model.blas.gemm(self.scores, values, self.mixed.reshape(self.count, model.heads, -1).transpose(1, 0, 2))
 
     def enqueue(self) -> None:
-        model, layers, x = self.model, self.layers, self.x
+        model, layers, x = self.model, self.model.layers, self.x
         tables = model.weights["wte.weight"], model.weights["wpe.weight"]
         self.launch("embed", self.count, BLOCK, x, model.tokens, model.position, *tables, model.width)
         for block in range(len(model.cache)):

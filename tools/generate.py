@@ -24,6 +24,7 @@ NOT_LOADED = {
     "nvrtcResult": "NVRTC_ERROR_INTERNAL_ERROR",  # NVRTC has no code for it
     "NRT_STATUS": "NRT_UNINITIALIZED",
     "size_t": "0",
+    "long": "0",
     "const char *": "NULL",
     "void *": "NULL",
     "void": "",
@@ -46,6 +47,10 @@ static CYTHON_INLINE int64_t accelrt_from_cufile_count(int slot, Py_ssize_t coun
 """
 
 
+def without_gil(declaration: str) -> str:
+    return f"{declaration} noexcept nogil" if "(" in declaration else declaration
+
+
 def declare_type(item: abi.Enum | abi.Record | abi.Opaque | abi.Alias) -> Iterator[str]:
     match item:
         case abi.Enum(name, members):
@@ -53,12 +58,12 @@ def declare_type(item: abi.Enum | abi.Record | abi.Opaque | abi.Alias) -> Iterat
             yield from (f"    {member} = {value}" for member, value in members.items())
         case abi.Record(keyword, name, fields):
             yield f"ctypedef {keyword} {name}:"
-            yield from (f"    {field.replace('[]', '[0]')}" for field in fields)
+            yield from (f"    {without_gil(field.replace('[]', '[0]'))}" for field in fields)
         case abi.Opaque(name, tag, is_pointer):
             yield f"cdef struct {tag}"
             yield f"ctypedef {tag} {'*' * is_pointer}{name}"
         case abi.Alias(_, declaration):
-            yield f"ctypedef {declaration}{' noexcept nogil' if '(' in declaration else ''}"
+            yield f"ctypedef {without_gil(declaration)}"
     yield ""
 
 
@@ -136,7 +141,7 @@ def render(libraries: list[abi.Library]) -> dict[str, list[str]]:
         ],
         "accelrt/_slot_count.pxi": ["cdef enum:", f"    SLOT_COUNT = {len(functions)}"],
         "accelrt/_core/_checked_calls.pxi": [
-            f"from accelrt.raw cimport {', '.join(type_names(libraries))}",
+            f"from accelrt.raw cimport _Bool, {', '.join(type_names(libraries))}",
             'cdef extern from "checked_calls.h":',
             *map(declare_checked, functions),
         ],

@@ -44,4 +44,4 @@ cdef DType dtype_from(object spec) except OPAQUE
 cdef DType dtype_of_numpy(object dtype) except DTYPE_COUNT
 cdef DType dtype_of_kind(char kind, Py_ssize_t itemsize) noexcept
 cdef DType dtype_of_format(const char* format, Py_ssize_t itemsize) noexcept
-cdef DType dtype_of_dlpack(uint8_t code, uint8_t bits) noexcept
+cdef DType dtype_of_dlpack(uint8_t code, uint8_t bits) noexcept nogil

@@ -105,7 +105,7 @@ cdef DType dtype_of_format(const char* format, Py_ssize_t itemsize) noexcept:
     return BOOL if format[0] == b"?" else OPAQUE
 
 
-cdef DType dtype_of_dlpack(uint8_t code, uint8_t bits) noexcept:
+cdef DType dtype_of_dlpack(uint8_t code, uint8_t bits) noexcept nogil:
     cdef int dtype
     for dtype in range(BOOL, <int>DTYPE_COUNT):
         if dtype_facts[dtype].dlpack_code == code and dtype_facts[dtype].itemsize * 8 == bits:

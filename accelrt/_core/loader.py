@@ -5,7 +5,7 @@ from _thread import get_ident
 
 from accelrt._core.libraries import LIBRARIES
 from accelrt._core.setup_lock import setup_lock
-from accelrt.errors import Busy, Error, LibraryForbidden, LibraryUnavailable
+from accelrt.errors import Busy, Error, LibraryForbidden, LibraryUnavailable, Unsupported
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -37,6 +37,14 @@ class Library:
     def simulated(self) -> bool:
         """Whether this is a test double and not the vendor's library."""
         return self._has("accelrt_stand_in")
+
+    def address(self, name: str) -> int:
+        """The address of any of its functions, by the name that it exports, such as "cuMemAdvise_v2"."""
+        from accelrt import _dl as dl
+
+        if address := "\0" not in name and dl.find_symbol(self._handle, name):
+            return address
+        raise Unsupported(f"the {self.name} library in use, {self.path}, exports no {name!r}")
 
     def _explain(self, code: int) -> str:
         """Why its last call failed with that code. Only the simulator can say."""

@@ -42,6 +42,17 @@ cdef enum Refusal:
     ABORTED = 26
     BAD_REQUEST = 27
     LEAVES_HOLE = 28
+    SHORT_COUNT = 29
+    BAD_CLUSTER = 30
+    NEEDS_HOPPER = 31
+    NOT_AS_COMPILED = 32
+    BAD_TENSOR_MAP = 33
+    GRAPH_UPDATED = 34
+    NO_ALGORITHM = 35
+    BAD_DTYPE = 36
+    NO_SUCH_VARIABLE = 37
+    NOT_TIMED = 38
+    NOT_SUBMITTABLE = 39
 
 
 cdef inline Status failure(Kind kind, int slot, int code) noexcept nogil:

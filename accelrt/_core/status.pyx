@@ -43,6 +43,24 @@ cdef dict REFUSALS = {
     ),
     BAD_REQUEST: (ValueError, "a struct_size is not its struct's size, or a flag or an item size is not allowed"),
     ACROSS_CAPTURES: (errors.Busy, "the work depends on a stream that is capturing a graph, and cannot join it"),
+    SHORT_COUNT: (EOFError, "the count is less than was expected"),
+    BAD_CLUSTER: (
+        ValueError,
+        "cluster must have 1 to 16 blocks, must divide the grid along each axis, "
+        "and must be the one that the kernel was compiled for",
+    ),
+    NEEDS_HOPPER: (errors.Unsupported, "clusters and programmatic launches need compute capability 9.0 or later"),
+    NOT_AS_COMPILED: (
+        ValueError,
+        "the block, the shared memory, the scratch memory or an argument is not what Triton compiled the kernel for",
+    ),
+    BAD_TENSOR_MAP: (ValueError, "the tensor or its box is outside the limits of a tensor map"),
+    GRAPH_UPDATED: (errors.Busy, "the graph was updated while the plan was running: run the plan again"),
+    NO_ALGORITHM: (errors.Unsupported, "cuBLASLt has no algorithm for this layer with that number of rows"),
+    BAD_DTYPE: (TypeError, "the operation does not take those dtypes"),
+    NOT_TIMED: (ValueError, "start and this event must both be created with timing=True, and on one device"),
+    NOT_SUBMITTABLE: (TypeError, "only a Neuron call is submitted: executing any other only enqueues it"),
+    NO_SUCH_VARIABLE: (ValueError, "the module has no variable of that name"),
 }
 
 cdef enum:

@@ -1,5 +1,7 @@
-"""Say why a torch tensor's memory is not plainly its values."""
+"""What torch's exchange API does not say: why a tensor's memory is not its values, and how to see it move."""
 
+import ctypes
+from functools import cache
 from typing import Any
 
 
@@ -35,3 +37,33 @@ def _has_storage(tensor: Any) -> bool:
         return bool(storage.device.type != "meta" and storage.data_ptr())
     except RuntimeError:
         return False
+
+
+def place_words(tensor: Any) -> tuple[list[int], list[int]] | None:
+    """The addresses of the words in which torch keeps where a tensor is: its own, and its storage's.
+
+    Reading them is many times as fast as asking torch. The result is None for any other array, and for a torch whose
+    layout is not understood. The tensor's words last as long as an export of it, and name its storage.
+    """
+    if not hasattr(tensor, "_cdata") or not _has_storage(tensor) or (layout := _layout()) is None:
+        return None
+    storage = tensor.untyped_storage()._cdata
+    return [tensor._cdata + offset for offset in layout[0]], [storage + offset for offset in layout[1]]
+
+
+def _offset_of(value: int, start: int) -> int:
+    return next(offset for offset in range(0, 256, 8) if ctypes.c_uint64.from_address(start + offset).value == value)
+
+
+@cache
+def _layout() -> tuple[list[int], list[int]] | None:
+    """torch promises no layout, so it is found from a tensor whose numbers are all different."""
+    import torch
+
+    try:
+        probe = torch.empty(5003, dtype=torch.int16, device="cpu").as_strided((7, 11), (13, 17), 1237)
+        storage = probe.untyped_storage()
+        own = [_offset_of(value, probe._cdata) for value in (storage._cdata, probe.storage_offset(), probe.numel())]
+        return own, [_offset_of(value, storage._cdata) for value in (storage.data_ptr(), storage.nbytes())]
+    except (AttributeError, RuntimeError, StopIteration):
+        return None

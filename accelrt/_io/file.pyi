@@ -8,6 +8,8 @@ from accelrt.cuda import Device
 
 @final
 class File(Handle):
+    @property
+    def handle(self) -> int | None: ...
     def __init__(
         self,
         path: str | bytes | os.PathLike[str] | os.PathLike[bytes],

@@ -3,6 +3,7 @@
 cimport cython
 from cpython.object cimport PyObject
 from libc.errno cimport EINTR, errno
+from libc.stdint cimport uintptr_t
 from posix.stat cimport fstat, struct_stat
 from posix.unistd cimport close
 
@@ -282,6 +283,12 @@ cdef class File(Handle):
     def route_reason(self):
         """Why it takes that route, whether GPUDirect Storage is active, and how that is known."""
         return self.route and self.decided[1]
+
+    @property
+    def handle(self):
+        """The CUfileHandle_t, as an integer; or None if its route is not cuFile. Asking decides the route."""
+        self.require_open()
+        return <uintptr_t>self.state.handle if self.route == "cufile" else None
 
     def __repr__(self):
         return f"<accelrt.cufile.File {self.path!r}, {'closed' if self.closed else repr(self.mode)}>"

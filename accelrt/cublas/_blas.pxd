@@ -6,7 +6,7 @@ from accelrt._core.resource cimport Handle
 from accelrt._core.span cimport Span
 from accelrt._core.status cimport Status
 from accelrt.cuda._dispose cimport Release
-from accelrt.cuda._order.work cimport Operands, Section
+from accelrt.cuda._order.work cimport Section
 from accelrt.cuda._stream cimport Stream
 from accelrt.raw cimport cublasHandle_t, cublasLtHandle_t
 
@@ -26,7 +26,8 @@ cdef struct Gemm:
     Matrix a
     Matrix b
     Matrix out
-    DType dtype
+    DType dtype  # of a and b
+    DType out_dtype
     double alpha
     double beta
     int math
@@ -61,7 +62,7 @@ cdef class Blas(Handle):
     cdef readonly Stream stream
 
 
-cdef int take_gemm(Operands* operands, Gemm* gemm, object a, object b, object out) except -1
+cdef Status check_product(const Gemm* gemm) noexcept nogil
 cdef Status blas_lock(BlasState* blas, int math) noexcept nogil
 cdef Status blas_unlock(BlasState* blas) noexcept nogil
 cdef Status blas_gemm(BlasState* blas, const Gemm* gemm) noexcept nogil

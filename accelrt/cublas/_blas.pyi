@@ -5,7 +5,7 @@ from typing import TypeVar, final
 from accelrt._core.precision import Math
 from accelrt._core.resource import Handle
 from accelrt.cublaslt import Linear
-from accelrt.cuda import Stream
+from accelrt.cuda import Call, Stream
 
 _Out = TypeVar("_Out")
 
@@ -26,6 +26,18 @@ class Blas(Handle):
         transpose_b: bool = False,
         math: Math = ...,
     ) -> _Out: ...
+    def bind(
+        self,
+        a: object,
+        b: object,
+        out: object,
+        *,
+        alpha: float = 1.0,
+        beta: float = 0.0,
+        transpose_a: bool = False,
+        transpose_b: bool = False,
+        math: Math = ...,
+    ) -> Call: ...
     def linear(
         self,
         x_shape: int | Iterable[int],
@@ -39,3 +51,7 @@ class Blas(Handle):
         math: Math = ...,
     ) -> Linear: ...
     def lock(self, math: Math = ...) -> AbstractContextManager[int, None]: ...
+    @property
+    def handle(self) -> int: ...
+    @property
+    def lt_handle(self) -> int | None: ...

@@ -10,12 +10,13 @@ from accelrt._core.precision cimport MATH_FP32, MATH_TF32, as_math
 from accelrt._core.resource cimport CUDA_RUNTIME, Resource, pass_gate
 from accelrt._core.span cimport STRIDED, WRITABLE, Span
 from accelrt._core.status cimport LOCK_NOT_HELD, UNKNOWN_MATH, check, first_failure, refused
+from accelrt.cuda._call cimport Call, new_call
 from accelrt.cuda._context cimport ContextState, relax, restore
 from accelrt.cuda._dispose cimport return_handle, take_handle
 from accelrt.cuda._operand cimport require_device, take_operand
-from accelrt.cuda._order.lookup cimport as_ledger
 from accelrt.cuda._order.stream_steps cimport capture_of
 from accelrt.cuda._order.work cimport (
+    Operands,
     Work,
     begin_operands,
     end_operands,
@@ -36,6 +37,10 @@ include "gemm.pxi"
 cdef enum:
     MODE_UNKNOWN = -1
     PROBES = 4
+
+cdef struct BoundGemm:
+    Gemm gemm
+    bint has_run[2]  # outside a capture, and in one. The lock guards them.
 
 
 cdef Status switch_workspace(BlasState* blas, void* workspace) noexcept nogil:
@@ -89,7 +94,7 @@ cdef inline uint64_t stir(const Matrix* matrix, uint64_t odd) noexcept nogil:
 
 cdef inline uint64_t fingerprint(const Gemm* gemm, bint captured) noexcept nogil:
     """Of all by which cuBLAS may choose a kernel. It is never 0."""
-    cdef uint64_t options = gemm.out.batch << 16 | gemm.dtype << 8 | gemm.math << 3
+    cdef uint64_t options = gemm.out.batch << 24 | gemm.out_dtype << 16 | gemm.dtype << 8 | gemm.math << 3
     options |= captured << 2 | (gemm.alpha == 0) << 1 | (gemm.beta == 0)
     return (
         stir(&gemm.a, 0x9E3779B97F4A7C15) + stir(&gemm.b, 0xBF58476D1CE4E5B9) + stir(&gemm.out, 0x94D049BB133111EB)
@@ -109,18 +114,35 @@ cdef Status first_product(
     return status
 
 
+cdef inline Status any_product(BlasState* blas, const Gemm* gemm, Status capture) noexcept nogil:
+    """The caller has the lock."""
+    cdef uint64_t mark = fingerprint(gemm, capture != 0)
+    cdef uint64_t* slots = &blas.known[(mark >> 40) * PROBES % KNOWN_SLOTS]
+    if slots[0] == mark or slots[1] == mark or slots[2] == mark or slots[3] == mark:
+        return configure(blas, gemm.math, capture) or enqueue_gemm(blas.handle, gemm)
+    return first_product(blas, gemm, capture, slots, mark)
+
+
 cdef inline Status gemm_step(const Work* work, void* details) noexcept nogil:
     cdef BlasState* blas = <BlasState*>work.resource
-    cdef const Gemm* gemm = <Gemm*>details
+    cdef Status status = lock_acquire(&blas.section.lock)
+    if status == 0:
+        status = any_product(blas, <Gemm*>details, work.capture)
+        lock_release(&blas.section.lock)
+    return status
+
+
+cdef Status bound_step(const Work* work, void* details) noexcept nogil:
+    cdef BlasState* blas = <BlasState*>work.resource
+    cdef BoundGemm* bound = <BoundGemm*>details
     cdef Status status = lock_acquire(&blas.section.lock)
     if status < 0:
         return status
-    cdef uint64_t mark = fingerprint(gemm, work.capture != 0)
-    cdef uint64_t* slots = &blas.known[(mark >> 40) * PROBES % KNOWN_SLOTS]
-    if slots[0] == mark or slots[1] == mark or slots[2] == mark or slots[3] == mark:
-        status = configure(blas, gemm.math, work.capture) or enqueue_gemm(blas.handle, gemm)
+    if bound.has_run[work.capture != 0]:
+        status = configure(blas, bound.gemm.math, work.capture) or enqueue_gemm(blas.handle, &bound.gemm)
     else:
-        status = first_product(blas, gemm, work.capture, slots, mark)
+        status = any_product(blas, &bound.gemm, work.capture)
+        bound.has_run[work.capture != 0] = status == 0
     lock_release(&blas.section.lock)
     return status
 
@@ -129,7 +151,7 @@ cdef Status blas_gemm(BlasState* blas, const Gemm* gemm) noexcept nogil:
     return run_alone(&blas.section.resource, blas.section.stream, gemm_step, <void*>gemm)
 
 
-cdef int take_gemm(Operands* operands, Gemm* gemm, object a, object b, object out) except -1:
+cdef inline int take_gemm(Operands* operands, Gemm* gemm, object a, object b, object out) except -1:
     """The caller has set the transposes, the scales and the math mode."""
     cdef Span a_span, b_span, out_span
     cdef int device = operands.stream.context.device
@@ -178,7 +200,6 @@ cdef class Blas(Handle):
         bound_to.refuse_preparing("a Blas")
         self.begin(&self.state.section.resource, CUDA_RUNTIME, &bound_to.state.resource, destroy_blas)
         self.stream, self.state.section.stream, self.state.math = bound_to, bound_to.state, MATH_FP32
-        as_ledger(bound_to, 0).workspace_bytes = GRAPH_WORKSPACE_BYTES
         lock_init(&self.state.section.lock)
         self.own((None,))  # the workspace of its linear layers
         with nogil:
@@ -191,8 +212,8 @@ cdef class Blas(Handle):
     ):
         """Enqueue out = alpha * a @ b + beta * out, and return `out`.
 
-        The three are device arrays of one dtype: float32, float16, bfloat16 or float64. Arrays of three
-        dimensions are batches, and a lone matrix beside a batch is used for each product.
+        The three are device arrays of one dtype: float32, float16, bfloat16 or float64. With the 16-bit ones,
+        `out` may be float32. Arrays of three dimensions are batches, and a lone matrix beside a batch serves each.
         """
         cdef Gemm gemm
         gemm.alpha, gemm.beta, gemm.math = alpha, beta, as_math(math)
@@ -206,11 +227,31 @@ cdef class Blas(Handle):
             end_operands(&operands)
         return out
 
+    def bind(
+        self, a, b, out, *, double alpha=1.0, double beta=0.0, bint transpose_a=False, bint transpose_b=False,
+        math=accelrt._core.precision.Math.FP32,
+    ):
+        """Check a gemm once, and give a Call whose execute() enqueues it."""
+        cdef Gemm gemm
+        cdef Call call
+        gemm.alpha, gemm.beta, gemm.math = alpha, beta, as_math(math)
+        gemm.transpose_a, gemm.transpose_b = transpose_a, transpose_b
+        self.require_open()
+        cdef Operands operands
+        begin_operands(&operands, self.state.section.stream)
+        try:
+            take_gemm(&operands, &gemm, a, b, out)
+            call = new_call(&operands, self.stream, self, self.resource, bound_step, sizeof(BoundGemm), "gemm")
+        finally:
+            end_operands(&operands)
+        (<BoundGemm*>call.state.details).gemm = gemm
+        return call
+
     def linear(
         self, x_shape, weight, bias=None, activation=None, out_dtype=None, scales=None, *, x_dtype=None,
         math=accelrt._core.precision.Math.FP32,
     ):
-        """Prepare out = activation(x @ weight.T + bias + residual) for one shape of x, with cuBLASLt.
+        """Prepare out = activation(x @ weight.T + bias + residual) with cuBLASLt, for up to the rows of `x_shape`.
 
         `activation` is None, "relu" or "gelu", which is the tanh approximation. A device weight is used in place, and
         a host one is copied. With a float8 weight x is float8 too, and `scales` is (that of x, that of the weight).
@@ -229,6 +270,18 @@ cdef class Blas(Handle):
         self.require_open()
         locked.blas, locked.math = self, as_math(math)
         return locked
+
+    @property
+    def handle(self):
+        """The cublasHandle_t, as an integer. Use it within lock(), if anything else may be using the Blas."""
+        self.require_open()
+        return <uintptr_t>self.state.handle
+
+    @property
+    def lt_handle(self):
+        """The cublasLtHandle_t of its layers, as an integer; or None before the first of them."""
+        self.require_open()
+        return <uintptr_t>self.state.lt_handle or None
 
 
 @cython.final

@@ -5,7 +5,6 @@ from accelrt._core.dtypes cimport DType
 from accelrt._core.resource cimport Handle, Resource
 from accelrt._core.status cimport Status
 from accelrt.cublas._blas cimport Blas, BlasState
-from accelrt.cuda._order.work cimport Operands
 from accelrt.raw cimport (
     cublasLtMatmulDesc_t,
     cublasLtMatmulDescAttributes_t,
@@ -16,10 +15,10 @@ from accelrt.raw cimport (
 cdef enum:
     MAX_RANK = 8
     FAST_ALIGNMENT = 16  # what tensor cores want of an address
+    BUCKETS = 64
 
 # x, or out and the residual.
 cdef struct Side:
-    cublasLtMatrixLayout_t layout
     DType dtype
     int64_t itemsize
     int ndim
@@ -36,6 +35,15 @@ cdef struct Staged:
     int64_t nbytes
     int64_t offset
 
+# What depends on the number of rows.
+cdef struct Variant:
+    int64_t rows
+    cublasLtMatrixLayout_t x_layout
+    cublasLtMatrixLayout_t out_layout
+    Algorithm algorithms[2][2]  # by whether the arrays are aligned only to their elements, and the residual is apart
+    uint64_t ways_run           # a bit for each way that it has run in, after which nothing more is loaded
+    Variant* next
+
 cdef struct LinearState:
     Resource resource
     BlasState* blas
@@ -45,9 +53,8 @@ cdef struct LinearState:
     int64_t weight_extent
     Side x
     Side out
-    int64_t out_bytes
-    Algorithm algorithms[2][2]  # by whether the arrays are aligned only to their elements, and the residual is apart
-    uint64_t ways_run           # a bit for each way that it has run in, after which nothing more is loaded
+    Variant full                # for the rows that it was prepared for
+    void* fewer[<int>BUCKETS]   # lists of those for fewer, by their rows. Each is whole before it is listed.
     Staged staged[3]
     int staged_count
     size_t staged_bytes
@@ -55,6 +62,7 @@ cdef struct LinearState:
     size_t workspace_bytes
 
 cdef struct LinearRun:
+    Variant* variant  # NULL if the result is empty
     const char* x
     char* out
     const char* residual  # or NULL
@@ -67,5 +75,6 @@ cdef class Linear(Handle):
     cdef object __weakref__
 
 
-cdef int take_linear(Operands* operands, LinearRun* run, Linear linear, x, out, residual) except -1
-cdef Status linear_run(LinearState* layer, const LinearRun* run) noexcept nogil
+cdef Status linear_run(
+    LinearState* layer, int64_t rows, const char* x, char* out, const char* residual
+) noexcept nogil

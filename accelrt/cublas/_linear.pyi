@@ -4,12 +4,16 @@ import numpy as np
 
 from accelrt._core.resource import Handle
 from accelrt.cublas import Blas
+from accelrt.cuda import Call
 
 _Out = TypeVar("_Out")
 
 @final
 class Linear(Handle):
     def run(self, x: object, out: _Out, residual: object = None) -> _Out: ...
+    def bind(self, x: object, out: object, residual: object = None) -> Call: ...
+    @property
+    def handle(self) -> int | None: ...
     @property
     def blas(self) -> Blas: ...
     @property

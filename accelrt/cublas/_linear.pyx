@@ -2,18 +2,21 @@
 
 cimport cython
 from libc.stdint cimport uintptr_t
+from libc.stdlib cimport free
 
 from accelrt._core cimport vendor
 from accelrt._core.dtypes cimport dtype_name, numpy_dtype
 from accelrt._core.lock cimport lock_acquire, lock_release
 from accelrt._core.resource cimport is_open
 from accelrt._core.span cimport READABLE, WRITABLE, Span, shape_of
-from accelrt._core.status cimport CLOSED, MISALIGNED, NULL_POINTER, check, refused
-from accelrt._core.threads cimport atomic_load, atomic_store
+from accelrt._core.status cimport CLOSED, MISALIGNED, NEGATIVE_ARGUMENT, NULL_POINTER, OUT_OF_RANGE, check, refused
+from accelrt._core.threads cimport Py_IsFinalizing, atomic_load, atomic_store
 from accelrt.cublas._blas cimport GRAPH_WORKSPACE_BYTES
+from accelrt.cuda._call cimport Call, new_call
 from accelrt.cuda._context cimport relax, restore
 from accelrt.cuda._operand cimport overlap, require_device, take_operand
 from accelrt.cuda._order.work cimport (
+    Operands,
     Section,
     Work,
     add_holdings,
@@ -35,10 +38,10 @@ cdef inline const Algorithm* algorithm_for(const LinearState* layer, const Linea
     cdef uintptr_t outer = <uintptr_t>run.out | <uintptr_t>run.residual
     cdef bint apart = run.residual != NULL and run.residual != run.out
     if (<uintptr_t>run.x | outer) % FAST_ALIGNMENT == 0:
-        return &layer.algorithms[0][apart]
-    if <uintptr_t>run.x % layer.x.itemsize or outer % layer.out.itemsize or layer.algorithms[1][0].found.state:
+        return &run.variant.algorithms[0][apart]
+    if <uintptr_t>run.x % layer.x.itemsize or outer % layer.out.itemsize or run.variant.algorithms[1][0].found.state:
         return NULL
-    return &layer.algorithms[1][apart]
+    return &run.variant.algorithms[1][apart]
 
 
 cdef inline Status multiply(
@@ -47,13 +50,15 @@ cdef inline Status multiply(
     cdef CUstream stream = layer.blas.section.stream.handle
     cdef const char* added = run.residual if run.residual != NULL else run.out
     cdef Status status = 0
+    cdef int64_t nbytes
     if chosen.only_in_place and added != run.out:
-        status, added = vendor.cuMemcpyAsync(<CUdeviceptr>run.out, <CUdeviceptr>added, layer.out_bytes, stream), run.out
+        nbytes = run.variant.rows * features_of(&layer.out) * layer.out.itemsize
+        status, added = vendor.cuMemcpyAsync(<CUdeviceptr>run.out, <CUdeviceptr>added, nbytes, stream), run.out
     # A row-major matrix is its own transpose in column-major terms, so cuBLASLt is asked for out' = weight x'.
     return status or vendor.cublasLtMatmul(
-        layer.blas.lt_handle, layer.product, &SCALES[1], layer.weight, layer.weight_layout, run.x, layer.x.layout,
-        &SCALES[run.residual != NULL], added, layer.out.layout, run.out, layer.out.layout, &chosen.found.algo,
-        workspace, chosen.found.workspaceSize, stream,
+        layer.blas.lt_handle, layer.product, &SCALES[1], layer.weight, layer.weight_layout, run.x, run.variant.x_layout,
+        &SCALES[run.residual != NULL], added, run.variant.out_layout, run.out, run.variant.out_layout,
+        &chosen.found.algo, workspace, chosen.found.workspaceSize, stream,
     )
 
 
@@ -95,54 +100,86 @@ cdef inline Status run_chosen(
 cdef inline Status linear_step(const Work* work, void* details) noexcept nogil:
     cdef LinearState* layer = <LinearState*>work.resource
     cdef const LinearRun* run = <LinearRun*>details
-    if not is_open(&layer.blas.section.resource) or layer.out_bytes == 0:
+    if not is_open(&layer.blas.section.resource) or run.variant == NULL:
         return 0 if is_open(&layer.blas.section.resource) else refused(CLOSED)
     cdef const Algorithm* chosen = algorithm_for(layer, run)
     if chosen == NULL:
         return refused(MISALIGNED)
-    cdef uint64_t way = 1 << (4 * (chosen - &layer.algorithms[0][0]) + 2 * (run.residual != NULL) + (work.capture != 0))
-    cdef uint64_t ways_run = atomic_load(&layer.ways_run)
+    cdef uint64_t which = chosen - &run.variant.algorithms[0][0]
+    cdef uint64_t way = 1 << (4 * which + 2 * (run.residual != NULL) + (work.capture != 0))
+    cdef uint64_t ways_run = atomic_load(&run.variant.ways_run)
     # A first run may load a kernel, which would ruin a capture on another thread.
     cdef Status relaxed = 0 if ways_run & way else relax()
     cdef Status status = restore(relaxed, run_chosen(layer, run, chosen, work.capture))
     if status == 0 and not ways_run & way:
-        atomic_store(&layer.ways_run, ways_run | way)
+        atomic_store(&run.variant.ways_run, ways_run | way)
     return status
 
 
-cdef Status linear_run(LinearState* layer, const LinearRun* run) noexcept nogil:
-    if (run.x == NULL or run.out == NULL) and layer.out_bytes:
+cdef inline Status choose_variant(LinearState* layer, LinearRun* run, int64_t rows) noexcept nogil:
+    """1 if find_variant is still to be called."""
+    run.variant = NULL
+    if rows == 0 or features_of(&layer.out) == 0:
+        return 0
+    run.variant = &layer.full if rows == layer.full.rows else known_variant(layer, rows)
+    return run.variant == NULL
+
+
+cdef Status linear_run(
+    LinearState* layer, int64_t rows, const char* x, char* out, const char* residual
+) noexcept nogil:
+    cdef LinearRun run = LinearRun(NULL, x, out, residual)
+    if not 0 <= rows <= layer.full.rows:
+        return refused(NEGATIVE_ARGUMENT if rows < 0 else OUT_OF_RANGE)
+    cdef Status status = choose_variant(layer, &run, rows) and find_variant(layer, rows, &run.variant)
+    if status == 0 and run.variant != NULL and (x == NULL or out == NULL):
         return refused(NULL_POINTER)
-    return run_alone(&layer.resource, layer.blas.section.stream, linear_step, <void*>run)
+    return status or run_alone(&layer.resource, layer.blas.section.stream, linear_step, &run)
 
 
 cdef tuple shape_in(const Side* side):
     return tuple([side.shape[axis] for axis in range(side.ndim)])
 
 
-cdef int refuse_side(const Span* span, const Side* side, str name) except -1:
-    if span.dtype != side.dtype:
-        raise TypeError(f"{name} must be {dtype_name(side.dtype)}, not {dtype_name(span.dtype)}")
-    raise ValueError(f"{name} has shape {shape_of(span)}, but the layer is prepared for {shape_in(side)}")
-
-
 cdef inline int take_side(Operands* operands, object array, Span* span, const Side* side, int wanted, name) except -1:
-    cdef int axis
     take_operand(operands, array, span, wanted, <str>name)
     require_device(span, operands.stream.context.device, <str>name)
-    if span.dtype != side.dtype or span.ndim != side.ndim:
-        refuse_side(span, side, name)
-    for axis in range(side.ndim):
-        if span.shape[axis] != side.shape[axis]:
-            refuse_side(span, side, name)
+    if span.dtype != side.dtype:
+        raise TypeError(f"{name} must be {dtype_name(side.dtype)}, not {dtype_name(span.dtype)}")
     return 0
 
 
-cdef int take_linear(Operands* operands, LinearRun* run, Linear linear, x, out, residual) except -1:
+cdef inline int64_t rows_of(const LinearState* layer, const Span* x) except -1:
+    cdef int64_t rows = 1
+    cdef int axis
+    for axis in range(x.ndim - 1):
+        rows *= x.shape[axis]
+    if x.ndim == 0 or x.shape[x.ndim - 1] != features_of(&layer.x) or not 0 <= rows <= layer.full.rows:
+        raise ValueError(
+            f"x has shape {shape_of(x)}, but the layer is prepared for {shape_in(&layer.x)}, or for fewer such rows"
+        )
+    return rows
+
+
+cdef inline int require_result(const LinearState* layer, const Span* x, const Span* span, str name) except -1:
+    cdef bint matches = span.ndim == x.ndim and span.shape[x.ndim - 1] == features_of(&layer.out)
+    cdef int axis
+    for axis in range(x.ndim - 1):
+        matches = matches and span.shape[axis] == x.shape[axis]
+    if not matches:
+        expected = (*shape_of(x)[:-1], features_of(&layer.out))
+        raise ValueError(f"{name} has shape {shape_of(span)}, but for that x the layer is prepared for {expected}")
+    return 0
+
+
+cdef inline int take_linear(Operands* operands, LinearRun* run, Linear linear, x, out, residual) except -1:
     cdef LinearState* layer = &linear.state
     cdef Span x_span, out_span, added
+    cdef Status status
     take_side(operands, x, &x_span, &layer.x, READABLE, "x")
+    cdef int64_t rows = rows_of(layer, &x_span)
     take_side(operands, out, &out_span, &layer.out, WRITABLE, "out")
+    require_result(layer, &x_span, &out_span, "out")
     run.x, run.out, run.residual = x_span.ptr, out_span.ptr, NULL
     if overlap(run.out, out_span.nbytes, run.x, x_span.nbytes):
         raise ValueError("out overlaps x")
@@ -150,10 +187,15 @@ cdef int take_linear(Operands* operands, LinearRun* run, Linear linear, x, out, 
         raise ValueError("out overlaps the weight")
     if residual is not None:
         take_side(operands, residual, &added, &layer.out, READABLE, "residual")
+        require_result(layer, &x_span, &added, "residual")
         run.residual = added.ptr
         if added.ptr != run.out and overlap(run.out, out_span.nbytes, added.ptr, added.nbytes):
             raise ValueError("residual overlaps a part of out: it may be out itself, or apart from it")
-    if layer.out_bytes and algorithm_for(layer, run) == NULL:
+    if choose_variant(layer, run, rows):
+        with nogil:
+            status = find_variant(layer, rows, &run.variant)
+        check(status)
+    if run.variant != NULL and algorithm_for(layer, run) == NULL:
         check(refused(MISALIGNED))
     return add_holdings(operands, linear.owned())
 
@@ -161,11 +203,20 @@ cdef int take_linear(Operands* operands, LinearRun* run, Linear linear, x, out, 
 @cython.final
 cdef class Linear(Handle):
     """Linear()\n--\n
-    A linear layer that its `blas` prepared for one shape. A run allocates nothing, and as a rule is one call.
+    A linear layer that its `blas` prepared for up to some number of rows. A run is one call as a rule.
     """
 
     def __init__(self):
         raise TypeError("prepare a Linear with Blas.linear")
+
+    def __dealloc__(self):
+        cdef Variant* variant
+        cdef int bucket
+        for bucket in range(0 if Py_IsFinalizing() else <int>BUCKETS):
+            while self.state.fewer[bucket] != NULL:
+                variant = <Variant*>self.state.fewer[bucket]
+                self.state.fewer[bucket] = variant.next
+                free(variant)
 
     def run(self, x, out, residual=None):
         """Enqueue out = activation(x @ weight.T + bias + residual), and return `out`, which may be the residual."""
@@ -181,14 +232,35 @@ cdef class Linear(Handle):
             end_operands(&operands)
         return out
 
+    def bind(self, x, out, residual=None):
+        """Check a run once, and give a Call whose execute() enqueues it."""
+        cdef LinearRun run
+        cdef Call call
+        self.require_open()
+        cdef Operands operands
+        begin_operands(&operands, self.state.blas.section.stream)
+        try:
+            take_linear(&operands, &run, self, x, out, residual)
+            call = new_call(&operands, self.blas.stream, self, self.resource, linear_step, sizeof(LinearRun), "linear")
+        finally:
+            end_operands(&operands)
+        (<LinearRun*>call.state.details)[0] = run
+        return call
+
+    @property
+    def handle(self):
+        """The cublasLtMatmulDesc_t, as an integer; or None for a layer whose result is empty."""
+        self.require_open()
+        return <uintptr_t>self.state.product or None
+
     @property
     def x_shape(self):
-        """The shape of its input."""
+        """The shape of its largest input."""
         return shape_in(&self.state.x)
 
     @property
     def out_shape(self):
-        """The shape of its output, and of a residual."""
+        """The shape of the output, and of a residual, for that input."""
         return shape_in(&self.state.out)
 
     @property

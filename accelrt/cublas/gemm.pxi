@@ -4,9 +4,19 @@ from libc.limits cimport INT_MAX
 from libc.stdint cimport int64_t, uintptr_t
 
 from accelrt._core cimport vendor
-from accelrt._core.dtypes cimport BFLOAT16, FLOAT16, FLOAT32, FLOAT64, dtype_facts, dtype_name
+from accelrt._core.dtypes cimport BFLOAT16, FLOAT16, FLOAT32, FLOAT64, DType, dtype_facts, dtype_name
+from accelrt._core.precision cimport MATH_FP32, MATH_TF32
 from accelrt._core.span cimport Span, extent_of, may_overlap, shape_of
-from accelrt._core.status cimport BAD_LEADING_DIMENSION, NEGATIVE_ARGUMENT, NULL_POINTER, Status, refused
+from accelrt._core.status cimport (
+    BAD_DTYPE,
+    BAD_LEADING_DIMENSION,
+    MISALIGNED,
+    NEGATIVE_ARGUMENT,
+    NULL_POINTER,
+    UNKNOWN_MATH,
+    Status,
+    refused,
+)
 from accelrt.cuda._operand cimport overlap
 from accelrt.raw cimport (
     CUBLAS_COMPUTE_32F,
@@ -80,8 +90,8 @@ cdef int read_weight(Matrix* matrix, const Span* span) except -1:
 
 cdef int refuse_dtypes(const Span* a, const Span* b, const Span* out) except -1:
     raise TypeError(
-        "a, b and out must share one of float32, float16, bfloat16 and float64, "
-        f"but are {dtype_name(a.dtype)}, {dtype_name(b.dtype)} and {dtype_name(out.dtype)}"
+        "a, b and out must share one of float32, float16, bfloat16 and float64, though out may be float32 for the "
+        f"16-bit ones; but they are {dtype_name(a.dtype)}, {dtype_name(b.dtype)} and {dtype_name(out.dtype)}"
     )
 
 
@@ -92,22 +102,31 @@ cdef int refuse_shapes(const Span* a, const Span* b, const Span* out, bint trans
     )
 
 
-cdef bint overlaps_itself(const Matrix* out) noexcept:
+cdef bint overlaps_itself(const Matrix* out) noexcept nogil:
     """The matrices of a batch may follow one another, or be interleaved line by line."""
     cdef int64_t span_of_one = (out.rows - 1) * out.leading + out.columns
-    if out.batch < 2 or out.extent == 0 or out.batch_stride >= span_of_one:
+    if out.batch < 2 or out.rows == 0 or out.columns == 0 or out.batch_stride >= span_of_one:
         return False
     return out.batch_stride < out.columns or (out.batch - 1) * out.batch_stride + out.columns > out.leading
 
 
+cdef inline int64_t itemsize_of(DType dtype) noexcept nogil:
+    return 4 if dtype == FLOAT32 else 8 if dtype == FLOAT64 else 2
+
+
+cdef inline bint multiplies(DType inputs, DType out) noexcept nogil:
+    if inputs in (FLOAT16, BFLOAT16):
+        return out == inputs or out == FLOAT32
+    return out == inputs and inputs in (FLOAT32, FLOAT64)
+
+
 cdef int prepare_gemm(Gemm* gemm, const Span* a, const Span* b, const Span* out) except -1:
-    gemm.dtype = out.dtype
-    if a.dtype != out.dtype or b.dtype != out.dtype or out.dtype not in (FLOAT32, FLOAT16, BFLOAT16, FLOAT64):
+    gemm.dtype, gemm.out_dtype = a.dtype, out.dtype
+    if b.dtype != a.dtype or not multiplies(a.dtype, out.dtype):
         refuse_dtypes(a, b, out)
-    cdef int64_t itemsize = 4 if out.dtype == FLOAT32 else 8 if out.dtype == FLOAT64 else 2
-    read_matrix(&gemm.a, a, itemsize, "a")
-    read_matrix(&gemm.b, b, itemsize, "b")
-    read_matrix(&gemm.out, out, itemsize, "out")
+    read_matrix(&gemm.a, a, itemsize_of(a.dtype), "a")
+    read_matrix(&gemm.b, b, itemsize_of(a.dtype), "b")
+    read_matrix(&gemm.out, out, itemsize_of(out.dtype), "out")
     if gemm.transpose_a:
         transpose(&gemm.a)
     if gemm.transpose_b:
@@ -146,7 +165,22 @@ cdef Status describe_matrix(
     return refused(NULL_POINTER) if ptr == NULL and rows and columns else 0
 
 
-cdef Status enqueue_gemm(cublasHandle_t handle, const Gemm* gemm) noexcept nogil:
+cdef Status check_product(const Gemm* gemm) noexcept nogil:
+    """What is left to check of a C caller's product, once its matrices are described."""
+    if gemm.math != MATH_FP32 and gemm.math != MATH_TF32:
+        return refused(UNKNOWN_MATH)
+    if not multiplies(gemm.dtype, gemm.out_dtype):
+        return refused(BAD_DTYPE)
+    if min(gemm.out.batch, gemm.a.batch_stride, gemm.b.batch_stride, gemm.out.batch_stride) < 0:
+        return refused(NEGATIVE_ARGUMENT)
+    if (<uintptr_t>gemm.a.ptr | <uintptr_t>gemm.b.ptr) % itemsize_of(gemm.dtype):
+        return refused(MISALIGNED)
+    if <uintptr_t>gemm.out.ptr % itemsize_of(gemm.out_dtype):
+        return refused(MISALIGNED)
+    return refused(BAD_LEADING_DIMENSION) if overlaps_itself(&gemm.out) else 0
+
+
+cdef inline Status enqueue_gemm(cublasHandle_t handle, const Gemm* gemm) noexcept nogil:
     # A row-major matrix is its own transpose in column-major terms, so cuBLAS is asked for out' = b' a'.
     cdef const Matrix* a = &gemm.a
     cdef const Matrix* b = &gemm.b
@@ -172,15 +206,16 @@ cdef Status enqueue_gemm(cublasHandle_t handle, const Gemm* gemm) noexcept nogil
             compute = CUBLAS_COMPUTE_32F_FAST_TF32
     elif gemm.dtype == FLOAT64:
         data, compute, scale, carry = CUDA_R_64F, CUBLAS_COMPUTE_64F, &gemm.alpha, &gemm.beta
+    cdef cudaDataType result = CUDA_R_32F if gemm.out_dtype == FLOAT32 else data
     if out.batch == 1:
         return vendor.cublasGemmEx(
             handle, op_b, op_a, m, n, k, scale, b.ptr, data, <int>b.leading, a.ptr, data, <int>a.leading,
-            carry, out.ptr, data, <int>out.leading, compute, CUBLAS_GEMM_DEFAULT,
+            carry, out.ptr, result, <int>out.leading, compute, CUBLAS_GEMM_DEFAULT,
         )
     return vendor.cublasGemmStridedBatchedEx(
         handle, op_b, op_a, m, n, k, scale,
         b.ptr, data, <int>b.leading, b.batch_stride,
         a.ptr, data, <int>a.leading, a.batch_stride,
-        carry, out.ptr, data, <int>out.leading, out.batch_stride,
+        carry, out.ptr, result, <int>out.leading, out.batch_stride,
         <int>out.batch, compute, CUBLAS_GEMM_DEFAULT,
     )

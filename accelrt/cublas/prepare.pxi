@@ -2,6 +2,7 @@
 
 from libc.limits cimport INT_MAX
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t, uintptr_t
+from libc.stdlib cimport calloc, free
 
 from accelrt._core cimport vendor
 from accelrt._core.arguments cimport as_shape, byte_size
@@ -17,14 +18,15 @@ from accelrt._core.dtypes cimport (
     dtype_name,
 )
 from accelrt._core.precision cimport MATH_TF32, as_math
-from accelrt._core.resource cimport CUDA_RUNTIME, Resource
+from accelrt._core.resource cimport CUDA_RUNTIME, Resource, enter, leave
 from accelrt._core.span cimport READABLE, STRIDED, Span, shape_of
-from accelrt._core.status cimport Status, check, first_failure, is_vendor_code
+from accelrt._core.status cimport NO_ALGORITHM, OUT_OF_MEMORY, Status, check, first_failure, is_vendor_code, refused
+from accelrt._core.threads cimport atomic_load_pointer, atomic_store_pointer
 from accelrt.cublas._blas cimport GRAPH_WORKSPACE_BYTES, Blas, BlasState, Matrix, read_weight
 from accelrt.cuda._copy cimport on_device
 from accelrt.cuda._dispose cimport take_handle
 from accelrt.cuda._memory cimport Memory, allocate
-from accelrt.cuda._order.work cimport section_enter, section_leave
+from accelrt.cuda._order.work cimport Section, section_enter, section_leave
 from accelrt.raw cimport (
     CUBLAS_COMPUTE_32F,
     CUBLAS_COMPUTE_32F_FAST_TF32,
@@ -59,6 +61,7 @@ from accelrt.raw cimport (
     cublasLtMatmulHeuristicResult_t,
     cublasLtMatmulPreference_t,
     cublasLtMatmulPreferenceAttributes_t,
+    cublasLtMatrixLayout_t,
     cudaDataType,
 )
 
@@ -123,12 +126,6 @@ cdef Status describe_layer(LinearState* layer, const Recipe* recipe) noexcept no
         vendor.cublasLtMatrixLayoutCreate(
             &layer.weight_layout, data_type(recipe.weight_dtype), width, lines, weight.leading
         )
-        or vendor.cublasLtMatrixLayoutCreate(
-            &layer.x.layout, data_type(layer.x.dtype), weight.columns, recipe.rows, weight.columns
-        )
-        or vendor.cublasLtMatrixLayoutCreate(
-            &layer.out.layout, data_type(layer.out.dtype), weight.rows, recipe.rows, weight.rows
-        )
         or vendor.cublasLtMatmulDescCreate(&layer.product, recipe.compute, CUDA_R_32F)
         or set_number(layer, CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_N if weight.transposed else CUBLAS_OP_T)
         or set_number(layer, CUBLASLT_MATMUL_DESC_EPILOGUE, recipe.epilogue or CUBLASLT_EPILOGUE_DEFAULT)
@@ -166,11 +163,14 @@ cdef Status pick(Algorithm* pair, const cublasLtMatmulHeuristicResult_t* ranking
     return status
 
 
-cdef Status choose(LinearState* layer, Algorithm* pair, uint32_t x_alignment, uint32_t out_alignment) noexcept nogil:
-    """Where there is no algorithm it leaves the reason in their `state`."""
+cdef Status choose(LinearState* layer, Variant* variant, bint unaligned) noexcept nogil:
+    """Where there is no algorithm it leaves the reason in their `state`. Fewer rows make do with the same workspace."""
+    cdef Algorithm* pair = variant.algorithms[unaligned]
+    cdef uint32_t x_alignment = layer.x.itemsize if unaligned else FAST_ALIGNMENT
+    cdef uint32_t out_alignment = layer.out.itemsize if unaligned else FAST_ALIGNMENT
     cdef cublasLtMatmulHeuristicResult_t[<int>CANDIDATES] ranking
     cdef uintptr_t bits = <uintptr_t>layer.weight | BEST_ALIGNMENT
-    cdef uint64_t limit = GRAPH_WORKSPACE_BYTES
+    cdef uint64_t limit = GRAPH_WORKSPACE_BYTES if variant == &layer.full else layer.workspace_bytes - layer.staged_bytes
     cdef cublasLtMatmulPreference_t preference = NULL
     cdef size_t needed
     cdef int count = 0
@@ -186,8 +186,8 @@ cdef Status choose(LinearState* layer, Algorithm* pair, uint32_t x_alignment, ui
         or promise(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, out_alignment)
         or promise(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, out_alignment)
         or vendor.cublasLtMatmulAlgoGetHeuristic(
-            layer.blas.lt_handle, layer.product, layer.weight_layout, layer.x.layout, layer.out.layout,
-            layer.out.layout, preference, CANDIDATES, ranking, &count,
+            layer.blas.lt_handle, layer.product, layer.weight_layout, variant.x_layout, variant.out_layout,
+            variant.out_layout, preference, CANDIDATES, ranking, &count,
         )
     )
     if is_vendor_code(status, CUBLAS_STATUS_NOT_SUPPORTED) or (status == 0 and count == 0):
@@ -195,7 +195,8 @@ cdef Status choose(LinearState* layer, Algorithm* pair, uint32_t x_alignment, ui
     elif status == 0:
         status = pick(pair, ranking, count)
         needed = layer.staged_bytes + max(pair[0].found.workspaceSize, pair[1].found.workspaceSize)
-        layer.workspace_bytes = max(layer.workspace_bytes, needed)
+        if needed > layer.workspace_bytes:
+            layer.workspace_bytes = needed
     return first_failure(status, vendor.cublasLtMatmulPreferenceDestroy(preference))
 
 
@@ -211,27 +212,84 @@ cdef Status find_handle(BlasState* blas) noexcept nogil:
     return vendor.cublasLtCreate(&blas.lt_handle) if blas.lt_handle == NULL else 0
 
 
-cdef Status set_up(LinearState* layer, const Recipe* recipe) noexcept nogil:
-    layer.algorithms[1][0].found.state = CUBLAS_STATUS_NOT_SUPPORTED
-    if layer.out_bytes == 0:
+cdef inline int64_t features_of(const Side* side) noexcept nogil:
+    return side.shape[side.ndim - 1]
+
+
+cdef Status prepare_variant(LinearState* layer, Variant* variant) noexcept nogil:
+    """The caller has the lock."""
+    cdef int64_t rows = variant.rows, taken = features_of(&layer.x), given = features_of(&layer.out)
+    variant.algorithms[1][0].found.state = CUBLAS_STATUS_NOT_SUPPORTED
+    cdef Status status = (
+        vendor.cublasLtMatrixLayoutCreate(&variant.x_layout, data_type(layer.x.dtype), taken, rows, taken)
+        or vendor.cublasLtMatrixLayoutCreate(&variant.out_layout, data_type(layer.out.dtype), given, rows, given)
+        or choose(layer, variant, False)
+    )
+    return status or (0 if is_float8(layer.x.dtype) else choose(layer, variant, True))
+
+
+cdef Status destroy_layout(cublasLtMatrixLayout_t layout, Status result) noexcept nogil:
+    return result if layout == NULL else first_failure(result, vendor.cublasLtMatrixLayoutDestroy(layout))
+
+
+cdef Status destroy_variant(const Variant* variant, Status result) noexcept nogil:
+    return destroy_layout(variant.out_layout, destroy_layout(variant.x_layout, result))
+
+
+cdef inline Variant* known_variant(LinearState* layer, int64_t rows) noexcept nogil:
+    cdef Variant* variant = <Variant*>atomic_load_pointer(&layer.fewer[rows % BUCKETS])
+    while variant != NULL and variant.rows != rows:
+        variant = variant.next
+    return variant
+
+
+cdef Status add_variant(LinearState* layer, int64_t rows) noexcept nogil:
+    """The caller has the lock."""
+    if known_variant(layer, rows) != NULL:
         return 0
-    cdef Status status = find_handle(layer.blas) or describe_layer(layer, recipe)
-    status = status or choose(layer, layer.algorithms[0], FAST_ALIGNMENT, FAST_ALIGNMENT)
-    if status == 0 and not is_float8(recipe.weight_dtype):
-        status = choose(layer, layer.algorithms[1], layer.x.itemsize, layer.out.itemsize)
+    cdef Variant* variant = <Variant*>calloc(1, sizeof(Variant))
+    if variant == NULL:
+        return refused(OUT_OF_MEMORY)
+    variant.rows, variant.next = rows, <Variant*>layer.fewer[rows % BUCKETS]
+    cdef Status status = prepare_variant(layer, variant)
+    status = status or (refused(NO_ALGORITHM) if variant.algorithms[0][0].found.state else 0)
+    if status == 0:
+        atomic_store_pointer(&layer.fewer[rows % BUCKETS], variant)
+    else:
+        status = destroy_variant(variant, status)
+        free(variant)
     return status
+
+
+cdef Status find_variant(LinearState* layer, int64_t rows, Variant** found) noexcept nogil:
+    """For any rows but the prepared ones. The first use of a number asks cuBLASLt for its algorithms."""
+    cdef Section* section = &layer.blas.section
+    cdef Status status = 0
+    if known_variant(layer, rows) == NULL:
+        status = enter(&layer.resource) or leave(
+            &layer.resource, section_enter(section) or section_leave(section, add_variant(layer, rows))
+        )
+    found[0] = known_variant(layer, rows)
+    return status
+
+
+cdef Status set_up(LinearState* layer, const Recipe* recipe) noexcept nogil:
+    if layer.full.rows == 0 or features_of(&layer.out) == 0:
+        return 0
+    return find_handle(layer.blas) or describe_layer(layer, recipe) or prepare_variant(layer, &layer.full)
 
 
 cdef Status destroy_layer(Resource* resource) noexcept nogil:
+    """The variants' own memory lasts as long as the Linear, since a run finds its variant before it enters."""
     cdef LinearState* layer = <LinearState*>resource
     cdef Status status = vendor.cublasLtMatmulDescDestroy(layer.product) if layer.product != NULL else 0
-    if layer.weight_layout != NULL:
-        status = first_failure(status, vendor.cublasLtMatrixLayoutDestroy(layer.weight_layout))
-    if layer.x.layout != NULL:
-        status = first_failure(status, vendor.cublasLtMatrixLayoutDestroy(layer.x.layout))
-    if layer.out.layout != NULL:
-        status = first_failure(status, vendor.cublasLtMatrixLayoutDestroy(layer.out.layout))
-    return status
+    cdef Variant* variant
+    cdef int bucket
+    for bucket in range(<int>BUCKETS):
+        variant = <Variant*>layer.fewer[bucket]
+        while variant != NULL:
+            status, variant = destroy_variant(variant, status), variant.next
+    return destroy_variant(&layer.full, destroy_layout(layer.weight_layout, status))
 
 
 cdef int set_side(Side* side, tuple shape, DType dtype) except -1:
@@ -364,14 +422,15 @@ def prepare(Blas blas, x_shape, weight, bias, activation, out_dtype, scales, x_d
 
     set_side(&state.x, extents, x_type)
     set_side(&state.out, (*extents[:-1], recipe.weight.rows), out_type)
-    state.out_bytes = byte_size((recipe.rows, recipe.weight.rows), out_type)
+    byte_size((recipe.rows, recipe.weight.rows), out_type)
+    state.full.rows = recipe.rows
     layer.begin(&state.resource, CUDA_RUNTIME, &blas.state.section.resource, destroy_layer)
     layer.blas, state.blas = blas, &blas.state
     state.weight, state.weight_extent = weights.ptr, recipe.weight.extent
     with nogil:
         status = section_enter(&state.blas.section) or section_leave(&state.blas.section, set_up(state, &recipe))
     check(status)
-    if state.algorithms[0][0].found.state:
+    if state.full.algorithms[0][0].found.state:
         advice = ": float8 needs compute capability 8.9" if is_float8(weights.dtype) else ""
         raise Unsupported(f"cuBLASLt has no algorithm for this layer of {dtype_name(weights.dtype)} here{advice}")
     if state.workspace_bytes:

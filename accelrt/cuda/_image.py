@@ -1,20 +1,31 @@
 """Check the code of a kernel before the driver reads it: the driver is given no size, and trusts the header."""
 
+import os
 import struct
+from pathlib import Path
 
 _ELF_TABLES = struct.Struct("<32xQQ6xHHHH2x")  # where the segments and sections are listed, and their sizes
 _ELF_SECTION = struct.Struct("<4xI16xQQ")  # its type, offset and size
 _SHT_NOBITS = 8
 _SHT_CONTENT_FREE = 0x70000000  # CUDA's own types include shared memory, which has a size and no bytes
 _FATBIN_MAGIC = (0xBA55ED50).to_bytes(4, "little")
+_FATBIN_WRAPPER_MAGIC = (0x466243B1).to_bytes(4, "little")
 _FATBIN_HEADER = struct.Struct("<6xHQ")  # its own size, and that of the rest
 
 
 def checked(code: object) -> bytes:
     """The bytes to hand to the driver. CPython ends them with the NUL that PTX needs."""
+    if isinstance(code, os.PathLike):
+        code = Path(code).read_bytes()
     if not isinstance(code, str | bytes | bytearray | memoryview):
-        raise TypeError(f"code must be PTX or a CUBIN, as str or bytes, not {type(code).__name__}")
+        raise TypeError(f"code must be PTX, a cubin or a fatbin, as str, bytes or a Path, not {type(code).__name__}")
     image = code.encode() if isinstance(code, str) else bytes(code)
+    if image.startswith(_FATBIN_WRAPPER_MAGIC):
+        raise ValueError(
+            "code is a program's wrapper of a fatbin, which holds only its address: pass the fatbin itself"
+        )
+    if not image.startswith((_FATBIN_MAGIC, b"\x7fELF")):
+        image = image.removeprefix(b"\xef\xbb\xbf").rstrip(b"\0")  # so that the same PTX is the same image
     if not image:
         raise ValueError("code is empty: NVRTC makes a CUBIN only for an sm_ architecture, and no PTX with -dlto")
     try:

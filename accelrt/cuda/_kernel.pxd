@@ -1,43 +1,57 @@
 cimport cython
-from cpython.object cimport PyObject
-from libc.stdint cimport uint64_t
+from libc.stdint cimport int64_t, uint64_t
 
-from accelrt._core.dtypes cimport DType
 from accelrt._core.resource cimport Handle, Resource
 from accelrt._core.status cimport Status
+from accelrt.cuda._context cimport ContextState
 from accelrt.cuda._order.stream_steps cimport StreamState
-from accelrt.cuda._order.work cimport MAX_OPERANDS, Operands
 from accelrt.raw cimport CUfunction
 
-cdef struct Parameter:
-    DType dtype  # OPAQUE for void*
-    bint pointer
-    bint written
+cdef enum:
+    MAX_SLOTS = 258  # the arguments of a signature, and the two that Triton adds
+
+# capi.pxd promises the first two.
+cdef enum:
+    COOPERATIVE = 1
+    PROGRAMMATIC = 2
+    CLUSTERED = 4
+    SPREAD = 8  # the blocks of a cluster are spread over the multiprocessors
+
+cdef struct Geometry:
+    unsigned int grid[3]
+    unsigned int block[3]    # all 0 for Triton's own
+    unsigned int cluster[3]  # only with CLUSTERED
+    unsigned int shared
+    int flags
+
+# One argument as the driver is given it.
+cdef struct Slot:
+    int offset  # among the values of a launch
+    int size
+    int64_t multiple  # of which Triton assumes that it is
 
 cdef struct KernelState:
     Resource resource
+    ContextState* context
     CUfunction handle
-    int device
-    int count
     int max_threads
     int max_shared
     int max_grid[3]
     int max_block[3]
-    Parameter parameters[<int>MAX_OPERANDS]
+    bint has_clusters                 # the device does
+    bint needs_cluster
+    unsigned int required_cluster[3]  # all 0 if the code names none
+    uint64_t allows_large_clusters
 
-cdef struct Value:
-    uint64_t words[2]
+    bint of_triton
+    Geometry preset
+    int64_t scratch_bytes  # for each block
+    int64_t scratch_alignment
 
-cdef struct Geometry:
-    unsigned int grid[3]
-    unsigned int block[3]
-    unsigned int shared
-
-cdef struct Launch:
-    CUfunction function
-    Geometry geometry
-    void* addresses[<int>MAX_OPERANDS]
-    Value values[<int>MAX_OPERANDS]
+    int value_bytes
+    int count         # of slots
+    int hidden_count  # of those at the end, which Triton adds
+    Slot slots[<int>MAX_SLOTS]
 
 
 @cython.final
@@ -46,13 +60,16 @@ cdef class Kernel(Handle):
     cdef object __weakref__
     cdef readonly str name
     cdef readonly str signature
-    cdef tuple labels
+    cdef tuple fields  # one for each argument
+    cdef bint has_members  # some argument is a tuple
+    cdef dict forms    # shorter tuples of them that a launch may fill instead, by their lengths
 
-    cdef int pack(self, Operands* operands, Launch* launch, PyObject** given, Py_ssize_t count, shared) except -1
-    cdef int find(self, bytes image, object keeper) except -1
-    cdef int compare_with_driver(self) except -1
+    cdef int find(self, object module, str name) except -1
+    cdef list parameter_sizes(self)
+    cdef int declare(self, list parameters) except -1
 
 
 cdef Status kernel_launch(
-    KernelState* kernel, StreamState* stream, const Geometry* geometry, void** addresses
+    KernelState* kernel, StreamState* stream, Geometry* geometry, void** addresses, void* scratch
 ) noexcept nogil
+cdef Status kernel_occupancy(KernelState* kernel, int64_t threads, int64_t shared) noexcept nogil

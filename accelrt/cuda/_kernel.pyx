@@ -1,42 +1,52 @@
-"""Kernels: load PTX or a CUBIN, declare the argument types once, and launch."""
+"""Kernels: declare the argument types once, and launch."""
 
 cimport cython
 from cpython.object cimport PyTypeObject
-from cpython.sequence cimport PySequence_Fast_ITEMS
-from libc.limits cimport UINT_MAX
-from libc.stdint cimport int64_t, uintptr_t
+from libc.limits cimport INT_MAX
+from libc.stdint cimport uintptr_t
+from libc.string cimport memcpy
 
 from accelrt._core cimport vendor
-from accelrt._core.arguments cimport as_count
-from accelrt._core.dtypes cimport OPAQUE, dtype_facts, dtype_from, dtype_name
-from accelrt._core.resource cimport CUDA_RUNTIME, enter, leave
-from accelrt._core.span cimport HOST, READABLE, WRITABLE, Span
-from accelrt._core.status cimport BAD_LAUNCH, NO_SUCH_DEVICE, check, is_vendor_code, refused
-from accelrt.cuda._array cimport Array
-from accelrt.cuda._context cimport ContextState, activate, activate_relaxed, primary_context, restore
-from accelrt.cuda._driver cimport Device
-from accelrt.cuda._memory cimport Memory, handle_keeper
-from accelrt.cuda._operand cimport address_for_kernels, require_device, take_operand
-from accelrt.cuda._order.ledger cimport Ledger
+from accelrt._core.arguments cimport as_count, multiply_overflows
+from accelrt._core.resource cimport CUDA_RUNTIME, enter, is_open, leave
+from accelrt._core.status cimport CLOSED, NO_SUCH_DEVICE, NULL_POINTER, check, is_unsupported, is_vendor_code, refused
+from accelrt.cuda._call cimport Call, new_call
+from accelrt.cuda._context cimport activate, activate_relaxed, restore
+from accelrt.cuda._driver cimport Device, as_ordinal
+from accelrt.cuda._memory cimport Memory, allocate, allocate_on
+from accelrt.cuda._module cimport Module, as_symbol
+from accelrt.cuda._order.ledger cimport Ledger, ledger_of
 from accelrt.cuda._order.lookup cimport as_ledger
-from accelrt.cuda._order.stream_steps cimport stream_enter, stream_leave
-from accelrt.cuda._order.work cimport Work, add_holdings, begin_operands, end_operands, enqueue
+from accelrt.cuda._order.work cimport (
+    Operands,
+    Work,
+    add_holdings,
+    add_operand,
+    begin_operands,
+    end_operands,
+    enqueue,
+    run_alone,
+)
+from accelrt.cuda._stream cimport Stream, as_stream
 from accelrt.raw cimport (
+    CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET,
     CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
     CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
+    CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH,
+    CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT,
+    CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH,
     CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES,
-    CU_JIT_ERROR_LOG_BUFFER,
-    CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
     CUDA_ERROR_INVALID_VALUE,
     CUDA_ERROR_NOT_FOUND,
-    CUjit_option,
     CUmodule,
-    CUstream,
 )
 
+from accelrt.cuda import _signature
 from accelrt.errors import CudaError, Unsupported
 
 include "kernel_scalars.pxi"
+include "kernel_arguments.pxi"
+include "kernel_geometry.pxi"
 
 
 cdef extern from "Python.h":
@@ -53,33 +63,32 @@ cdef extern from "Python.h":
     void PyType_Modified(PyTypeObject* owner)
 
 cdef enum:
-    LOG_BYTES = 4096
+    TRITON_HIDDEN = 2  # pointers to its scratch memory, and to a profiler's
+    OLD_MAP_ALIGNMENT = 64
+    ALLOCATION_ALIGNMENT = 256
+
+# `addresses` points to each value, and those follow it in memory.
+cdef struct Launch:
+    KernelState* kernel
+    Geometry geometry
+    void** addresses
+
+cdef struct Room:
+    void* addresses[<int>MAX_SLOTS]
+    char values[<int>MAX_VALUE_BYTES + <int>VALUE_ALIGNMENT]
 
 
-cdef Status unload_module(void* module) noexcept nogil:
-    return vendor.cuModuleUnload(<CUmodule>module)
-
-
-cdef Status load_module(CUmodule* module, const char* image, char* log) noexcept nogil:
-    cdef CUjit_option[2] options = [CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
-    cdef void* values[2]
-    values[0], values[1] = log, <void*><uintptr_t>LOG_BYTES
-    return vendor.cuModuleLoadDataEx(module, image, 2, options, values)
-
-
-cdef str advice_on_loading(str failure, device):
-    """For code that is right in itself, and does not suit this device or this driver."""
-    causes = {
-        "CUDA_ERROR_UNSUPPORTED_PTX_VERSION": "the PTX is from a compiler that is newer than the driver",
-        "CUDA_ERROR_NO_BINARY_FOR_GPU": "the code is for another architecture",
-        "CUDA_ERROR_INVALID_PTX": "the PTX is wrong, or is for a later architecture",
-        "CUDA_ERROR_JIT_COMPILER_NOT_FOUND": "the driver has no compiler for PTX",
-        "CUDA_ERROR_JIT_COMPILATION_DISABLED": "the driver's compiler for PTX is turned off",
-    }
-    if failure not in causes:
-        return ""
-    major, minor = device.compute_capability
-    return f'{causes[failure]}: pass nvrtc.compile(source, arch="sm_{major}{minor}").cubin, which suits this device'
+cdef Status learn_cluster(KernelState* kernel) noexcept nogil:
+    cdef int* required = <int*>kernel.required_cluster
+    cdef int must_be_set = 0
+    cdef Status status = (
+        vendor.cuFuncGetAttribute(&required[0], CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH, kernel.handle)
+        or vendor.cuFuncGetAttribute(&required[1], CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT, kernel.handle)
+        or vendor.cuFuncGetAttribute(&required[2], CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH, kernel.handle)
+        or vendor.cuFuncGetAttribute(&must_be_set, CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET, kernel.handle)
+    )
+    kernel.needs_cluster = must_be_set or required[0]
+    return status or (allow_large_clusters(kernel) if product(kernel.required_cluster) > PORTABLE_CLUSTER else 0)
 
 
 cdef Status learn_limits(KernelState* kernel) noexcept nogil:
@@ -89,226 +98,271 @@ cdef Status learn_limits(KernelState* kernel) noexcept nogil:
         &kernel.max_threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, kernel.handle
     ) or vendor.cuFuncGetAttribute(&fixed, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, kernel.handle)
     kernel.max_shared -= fixed
-    return status or vendor.cuFuncSetAttribute(
-        kernel.handle, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, kernel.max_shared
-    )
-
-
-cdef inline bint within(const unsigned int* extents, const int* limits) noexcept nogil:
-    # Zero wraps round to the largest value.
     return (
-        extents[0] - 1 < <unsigned int>limits[0]
-        and extents[1] - 1 < <unsigned int>limits[1]
-        and extents[2] - 1 < <unsigned int>limits[2]
-    )
-
-
-cdef inline bint fits(const KernelState* kernel, const Geometry* geometry) noexcept nogil:
-    return (
-        within(geometry.grid, kernel.max_grid)
-        and within(geometry.block, kernel.max_block)
-        and <int64_t>geometry.block[0] * geometry.block[1] * geometry.block[2] <= kernel.max_threads
-        and geometry.shared <= <unsigned int>kernel.max_shared
-    )
-
-
-cdef inline Status launch_on(
-    CUstream stream, CUfunction kernel, const Geometry* shape, void** addresses
-) noexcept nogil:
-    cdef const unsigned int* grid = shape.grid
-    cdef const unsigned int* block = shape.block
-    return vendor.cuLaunchKernel(
-        kernel, grid[0], grid[1], grid[2], block[0], block[1], block[2], shape.shared, stream, addresses, NULL
+        status
+        or vendor.cuFuncSetAttribute(kernel.handle, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, kernel.max_shared)
+        or (learn_cluster(kernel) if kernel.has_clusters else 0)
     )
 
 
 cdef Status launch_step(const Work* work, void* details) noexcept nogil:
     """For a caller that has checked the launch, and holds the kernel's module."""
     cdef Launch* launch = <Launch*>details
-    return launch_on(work.stream.handle, launch.function, &launch.geometry, launch.addresses)
+    if not is_open(&launch.kernel.resource):
+        return refused(CLOSED)
+    return launch_on(launch.kernel, &launch.geometry, work.stream.handle, launch.addresses)
+
+
+cdef Status check_multiples(const KernelState* kernel, void** addresses) noexcept nogil:
+    cdef uint64_t value
+    cdef int index
+    for index in range(kernel.count - kernel.hidden_count):
+        value = 0
+        memcpy(&value, addresses[index], min(kernel.slots[index].size, 8))
+        if value & (kernel.slots[index].multiple - 1):
+            return refused(NOT_AS_COMPILED)
+    return 0
 
 
 cdef Status kernel_launch(
-    KernelState* kernel, StreamState* stream, const Geometry* geometry, void** addresses
+    KernelState* kernel, StreamState* stream, Geometry* geometry, void** addresses, void* scratch
 ) noexcept nogil:
-    if not fits(kernel, geometry):
-        return refused(BAD_LAUNCH)
-    if stream.context.device != kernel.device:
+    """For a C caller, who gives the address of each argument that Triton does not add."""
+    cdef (void*)[<int>MAX_SLOTS] extended
+    cdef void* absent = NULL
+    cdef int given = kernel.count - kernel.hidden_count
+    cdef Status status = settle_geometry(kernel, geometry)
+    if status < 0 or (addresses == NULL and given):
+        return status or refused(NULL_POINTER)
+    if stream.context.device != kernel.context.device:
         return refused(NO_SUCH_DEVICE)
+    cdef Launch launch = Launch(kernel, geometry[0], addresses)
+    if kernel.of_triton:
+        if kernel.scratch_bytes and (scratch == NULL or <uintptr_t>scratch % kernel.scratch_alignment):
+            return refused(NOT_AS_COMPILED)
+        if given:
+            memcpy(extended, addresses, given * sizeof(void*))
+        extended[given], extended[given + 1], launch.addresses = &scratch, &absent, extended
+        status = check_multiples(kernel, extended)
+    status = status or enter(&kernel.resource)
+    return status or leave(&kernel.resource, run_alone(&stream.resource, stream, launch_step, &launch))
+
+
+cdef Status kernel_occupancy(KernelState* kernel, int64_t threads, int64_t shared) noexcept nogil:
+    """A count. For Triton's own block or shared memory, pass 0."""
+    cdef int count = 0
+    if kernel.of_triton:
+        if threads not in (0, kernel.preset.block[0]) or shared not in (0, kernel.preset.shared):
+            return refused(NOT_AS_COMPILED)
+        threads, shared = kernel.preset.block[0], kernel.preset.shared
+    if not (0 < threads <= kernel.max_threads and 0 <= shared <= kernel.max_shared):
+        return refused(BAD_LAUNCH)
     cdef Status status = enter(&kernel.resource)
     if status < 0:
         return status
-    cdef Status token = 0
-    status = stream_enter(stream, &token)
-    if status == 0:
-        status = stream_leave(stream, token, launch_on(stream.handle, kernel.handle, geometry, addresses))
-    return leave(&kernel.resource, status)
+    status = activate(kernel.context)
+    if status >= 0:
+        status = restore(
+            status, vendor.cuOccupancyMaxActiveBlocksPerMultiprocessor(&count, kernel.handle, <int>threads, shared)
+        )
+    return leave(&kernel.resource, status or count)
 
 
-cdef inline unsigned int as_extent(object value, str name) except? 0:
-    return <unsigned int>min(as_count(value, name), <int64_t>UINT_MAX)
-
-
-cdef inline int read_extents(object value, unsigned int* extents, str name) except -1:
-    cdef Py_ssize_t axis
-    extents[1] = extents[2] = 1
-    if not isinstance(value, (tuple, list)):
-        extents[0] = as_extent(value, name)
-    elif 1 <= len(value) <= 3:
-        for axis in range(len(value)):
-            extents[axis] = as_extent(value[axis], name)
-    else:
-        raise ValueError(f"{name} must have one to three extents, not {len(value)}")
+cdef int add_scratch(Operands* operands, const Launch* launch, char* values, bint is_bound) except -1:
+    """Fill the arguments that Triton adds. Scratch memory for one launch comes from the pool, and costs no wait."""
+    cdef const KernelState* kernel = launch.kernel
+    cdef const Slot* hidden = &kernel.slots[kernel.count - TRITON_HIDDEN]
+    cdef int64_t nbytes = 0, alignment = kernel.scratch_alignment
+    cdef char* address = NULL
+    cdef Memory memory
+    if multiply_overflows(kernel.scratch_bytes, product(launch.geometry.grid), &nbytes):
+        raise OverflowError("the scratch memory for that grid does not fit in 64 bits")
+    if nbytes:
+        nbytes += alignment if alignment > ALLOCATION_ALIGNMENT else 0
+        memory = allocate(kernel.context, nbytes, False) if is_bound else allocate_on(ledger_of(operands.stream), nbytes)
+        add_operand(operands, memory, None, memory.ptr, nbytes, memory.device, True)
+        address = memory.ptr + -<uintptr_t>memory.ptr % alignment
+    (<char**>(values + hidden[0].offset))[0], (<char**>(values + hidden[1].offset))[0] = address, NULL
     return 0
 
 
-cdef inline int pack_pointer(
-    Operands* operands, const Parameter* parameter, object source, Value* value, int device, str name
-) except -1:
-    cdef Span span
-    if source is None:
-        value.words[0] = 0
-        return 0
-    take_operand(operands, source, &span, WRITABLE if parameter.written else READABLE, name)
-    if span.device != HOST:
-        require_device(&span, device, name)
-    elif type(source) is not Array:
-        span.ptr = address_for_kernels(&span, operands.stream.context, name)
-    if parameter.dtype != OPAQUE:
-        if span.dtype != parameter.dtype:
-            raise TypeError(f"{name} must be an array of {dtype_name(parameter.dtype)}, not {dtype_name(span.dtype)}")
-        if <uintptr_t>span.ptr & (dtype_facts[<int>span.dtype].itemsize - 1):
-            raise ValueError(f"{name} is not aligned to its elements")
-    value.words[0] = <uintptr_t>span.ptr
-    return 0
+cdef tuple shorter_form(Kernel kernel, Py_ssize_t count):
+    if count not in kernel.forms:
+        counts = " or ".join([str(each) for each in sorted({len(kernel.fields), *kernel.forms}, reverse=True)])
+        raise TypeError(f"{kernel.name} takes {counts} arguments ({kernel.signature}), not {count}")
+    return kernel.forms[count]
+
+
+cdef inline object take_launch(
+    Kernel kernel, Operands* operands, Launch* launch, char* values, PyObject** given, Py_ssize_t count,
+    PyObject* keywords, bint is_bound,
+):
+    """`given` is the grid, the block, the kernel's own arguments, and the values of the keywords.
+
+    Keep the result until the operands have been held.
+    """
+    cdef KernelState* state = &kernel.state
+    cdef int index, device = operands.stream.context.device
+    kernel.require_open()
+    add_holdings(operands, kernel.owned())
+    if device != state.context.device:
+        raise ValueError(f"stream is on device {device}, but the kernel is on device {state.context.device}")
+    cdef tuple fields = kernel.fields if count - 2 == len(kernel.fields) else shorter_form(kernel, count - 2)
+    cdef list kept = [] if kernel.has_members else None
+    launch.kernel = state
+    read_geometry(kernel, &launch.geometry, <object>given[0], <object>given[1], keywords, given + count)
+    pack_fields(operands, fields, given + 2, values, kept)
+    if state.of_triton:
+        add_scratch(operands, launch, values, is_bound)
+    for index in range(state.count):
+        launch.addresses[index] = values + state.slots[index].offset
+    return kept
+
+
+cdef inline char* aligned(void* address) noexcept nogil:
+    return <char*>address + -<uintptr_t>address % VALUE_ALIGNMENT
+
+
+cdef list sizes_of(list parameters):
+    return [parameter.size for parameter in _signature.passed(parameters)]
 
 
 @cython.final
 cdef class Kernel(Handle):
     """Kernel(code, name, signature, device=0)\n--\n
-    The function `name` in PTX or a CUBIN, with its argument types.
+    The function `name` in PTX, a cubin or a fatbin, with its argument types.
 
-    `signature` lists them, as in "float32, const float32*, float32*, int64". A pointer takes an array of
-    its dtype, on the device or pinned, or None; void* takes any dtype; only const takes a read-only one.
+    `signature` lists them, as in "float32, const float* x, {int64*, int32}, bytes[24], tensor_map". A pointer takes an
+    array of its dtype, on the device or pinned, or None; void* takes any dtype; only const takes a read-only one.
     """
 
     def __init__(self, code, str name, signature, device=0):
-        from accelrt.cuda import _image, _signature
+        cdef list parameters = _signature.parse(signature)
+        self.find(code if type(code) is Module and code.device == as_ordinal(device) else Module(code, device), name)
+        self.signature = signature
+        actual, declared = self.parameter_sizes(), sizes_of(parameters)
+        if actual not in (None, declared):
+            parameters = _signature.parse(signature, OLD_MAP_ALIGNMENT)
+            if actual != sizes_of(parameters):
+                self.close()
+                raise TypeError(f"signature {signature!r} has arguments of {declared} bytes, but {name} takes {actual}")
+        self.declare(parameters)
 
-        parameters = _signature.parse(signature)
-        image = _image.checked(code)
-        if "\0" in name:
-            raise ValueError("name holds a NUL character")
-        cdef ContextState* context = primary_context(device)
-        cdef Device target = Device(context.device)
-        self.begin(&self.state.resource, CUDA_RUNTIME, NULL, NULL)
-        self.name, self.signature = name, signature
-        self.labels = tuple([f"argument {number} of {name}" for number in range(1, len(parameters) + 1)])
-        self.state.device, self.state.count = context.device, len(parameters)
-        for index, (dtype, pointer, const) in enumerate(parameters):
-            self.state.parameters[index] = Parameter(dtype_from(dtype) if dtype else OPAQUE, pointer, not const)
-        for axis, letter in enumerate("xyz"):
-            self.state.max_grid[axis] = target.attribute(f"max_grid_dim_{letter}")
-            self.state.max_block[axis] = target.attribute(f"max_block_dim_{letter}")
-        self.state.max_shared = target.attribute("max_shared_memory_per_block_optin")
-        keeper = handle_keeper(context, unload_module)
-        self.find(image, keeper)
-        self.compare_with_driver()
-        self.own((keeper,))
+    @staticmethod
+    def from_triton(compiled, device=0):
+        """The kernel that triton.compile, or a JIT function's warmup, has made.
 
-    cdef int find(self, bytes image, object keeper) except -1:
-        cdef Memory module = keeper
-        cdef bytes encoded = self.name.encode()
-        cdef const char* name = encoded
-        cdef const char* code = image
-        cdef char[<int>LOG_BYTES + 1] log
+        Launch it with None as the block, and with the function's arguments. Those that are constexpr may be left out.
+        An argument that breaks what the kernel was specialised on is refused.
+        """
+        from accelrt.cuda import _triton
+
+        found = _triton.read(compiled)
+        cdef Kernel kernel = Kernel.__new__(Kernel)
+        cdef KernelState* state = &kernel.state
+        kernel.find(Module(found.code, device), found.name)
+        actual, expected = kernel.parameter_sizes(), sizes_of(found.parameters) + [sizeof(void*)] * TRITON_HIDDEN
+        if actual not in (None, expected):
+            raise Unsupported(f"this Triton gives {found.name} arguments of {actual} bytes, where {expected} are expected")
+        if found.shared_memory > state.max_shared or found.threads > state.max_threads:
+            raise ValueError(
+                f"{found.name} needs {found.threads} threads and {found.shared_memory} bytes of shared memory, "
+                f"but can have {state.max_threads} and {state.max_shared} on this device"
+            )
+        kernel.signature = found.signature
+        kernel.declare(found.parameters)
+        kernel.forms = {len(form): tuple([kernel.fields[index] for index in form]) for form in found.forms}
+        for _ in range(TRITON_HIDDEN):
+            add_slot(state, sizeof(void*), sizeof(void*), 1)
+        state.of_triton, state.hidden_count = True, TRITON_HIDDEN
+        state.scratch_bytes, state.scratch_alignment = found.scratch_bytes, found.scratch_alignment
+        state.preset.block = [found.threads, 1, 1]
+        state.preset.cluster = [found.cluster, 1, 1]
+        state.preset.shared, state.preset.flags = found.shared_memory, CLUSTERED | SPREAD if found.cluster > 1 else 0
+        state.preset.flags |= (COOPERATIVE if found.cooperative else 0) | (PROGRAMMATIC if found.programmatic else 0)
+        return kernel
+
+    cdef int find(self, object module, str name) except -1:
+        cdef KernelState* state = &self.state
+        cdef Memory keeper = (<Module>module).keeper()
+        cdef Device target = Device(keeper.device)
+        cdef bytes symbol = as_symbol(name)
+        cdef const char* key = symbol
         cdef Status status
-        log[0] = log[<int>LOG_BYTES] = 0
+        if self.resource != NULL:
+            raise TypeError("this Kernel is already initialised")
+        state.context = keeper.context
+        for axis, letter in enumerate("xyz"):
+            state.max_grid[axis] = target.attribute(f"max_grid_dim_{letter}")
+            state.max_block[axis] = target.attribute(f"max_block_dim_{letter}")
+        state.max_shared = target.attribute("max_shared_memory_per_block_optin")
+        state.has_clusters = target.attribute("cluster_launch")
         with nogil:
-            status = activate_relaxed(module.context)
+            status = activate_relaxed(state.context)
             if status >= 0:
                 status = restore(
-                    status,
-                    load_module(<CUmodule*>&module.ptr, code, log)
-                    or vendor.cuModuleGetFunction(&self.state.handle, <CUmodule>module.ptr, name)
-                    or learn_limits(&self.state),
+                    status, vendor.cuModuleGetFunction(&state.handle, <CUmodule>keeper.ptr, key) or learn_limits(state)
                 )
         try:
             check(status)
         except CudaError as error:
-            detail = (<char*>log).decode("utf-8", "replace").strip() or error.detail
-            if error.code == CUDA_ERROR_NOT_FOUND and module.ptr != NULL:
-                detail = f"the code has no kernel {self.name!r}; declare it extern \"C\", or pass its lowered name"
-            elif advice := advice_on_loading(error.name, Device(self.state.device)):
-                detail = f"{detail}; {advice}" if detail else advice
+            if error.code != CUDA_ERROR_NOT_FOUND:
+                raise
+            detail = f"the code has no kernel {name!r}; declare it extern \"C\", or pass its lowered name"
             raise CudaError(error.function, error.code, error.name, detail) from None
-        return 0
+        self.begin(&state.resource, CUDA_RUNTIME, NULL, NULL)
+        self.name, self.fields, self.forms = name, (), {}
+        return self.own((keeper,))
 
-    cdef int compare_with_driver(self) except -1:
-        cdef ContextState* context = primary_context(self.state.device)
-        cdef size_t index = 0, offset = 0, size = 0
+    cdef list parameter_sizes(self):
+        """None if the driver cannot tell, as before 12.4."""
+        cdef size_t index, offset = 0, size = 0
         cdef Status status
-        cdef Parameter* parameter
-        actual, declared = [], []
-        for index in range(<size_t>MAX_OPERANDS):
+        sizes = []
+        for index in range(<size_t>MAX_SLOTS + 1):
             with nogil:
-                status = activate(context)
+                status = activate(self.state.context)
                 if status >= 0:
                     status = restore(status, vendor.cuFuncGetParamInfo(self.state.handle, index, &offset, &size))
             if is_vendor_code(status, CUDA_ERROR_INVALID_VALUE):
                 break
-            try:
-                check(status)
-            except Unsupported:  # drivers before 12.4 cannot tell
-                return 0
-            actual.append(size)
-        for index in range(<size_t>self.state.count):
-            parameter = &self.state.parameters[index]
-            declared.append(sizeof(void*) if parameter.pointer else dtype_facts[<int>parameter.dtype].itemsize)
-        if actual != declared:
-            raise TypeError(
-                f"signature {self.signature!r} has arguments of {declared} bytes, but {self.name} takes {actual}"
-            )
+            if is_unsupported(status):
+                return None
+            check(status)
+            sizes.append(size)
+        return sizes
+
+    cdef int declare(self, list parameters) except -1:
+        fields = []
+        for number, parameter in enumerate(parameters, 1):
+            label = f"argument {number} of {self.name}{f' ({parameter.name})' if parameter.name else ''}"
+            fields.append(new_field(&self.state, parameter, label, -1))
+            self.has_members |= parameter.kind in ("struct", "spread")
+        self.fields = tuple(fields)
         return 0
 
-    cdef int pack(self, Operands* operands, Launch* launch, PyObject** given, Py_ssize_t count, shared) except -1:
-        """`given` is the grid, the block and then the kernel's own arguments."""
-        cdef KernelState* state = &self.state
-        cdef int index, device = operands.stream.context.device
-        cdef PyObject** labels = PySequence_Fast_ITEMS(self.labels)
+    def occupancy(self, block=None, shared_memory=0):
+        """How many such blocks one multiprocessor can run at once. A kernel from Triton needs no arguments."""
+        cdef unsigned int[3] extents = [0, 0, 0]
+        cdef int64_t shared = as_count(shared_memory, "shared_memory")
+        cdef Status status
         self.require_open()
-        add_holdings(operands, self.owned())
-        if device != state.device:
-            raise ValueError(f"stream is on device {device}, but the kernel is on device {state.device}")
-        if count - 2 != state.count:
-            raise TypeError(f"{self.name} takes {state.count} arguments ({self.signature}), not {count - 2}")
-        launch.function = state.handle
-        read_extents(<object>given[0], launch.geometry.grid, "grid")
-        read_extents(<object>given[1], launch.geometry.block, "block")
-        launch.geometry.shared = as_extent(shared, "shared_memory")
-        if not fits(state, &launch.geometry):
-            raise ValueError(
-                f"grid {<object>given[0]}, block {<object>given[1]} and shared_memory {shared} are outside the limits "
-                f"of {self.name}: grid 1 to {tuple(state.max_grid)}, block 1 to {tuple(state.max_block)} with "
-                f"{state.max_threads} threads in all, and {state.max_shared} bytes"
-            )
-        for index in range(state.count):
-            launch.addresses[index] = &launch.values[index]
-            if state.parameters[index].pointer:
-                pack_pointer(
-                    operands, &state.parameters[index], <object>given[2 + index], &launch.values[index], device,
-                    <str>labels[index],
-                )
-            else:
-                pack_scalar(
-                    <object>given[2 + index], state.parameters[index].dtype, &launch.values[index], <str>labels[index]
-                )
-        return 0
+        if block is not None or not self.state.of_triton:
+            read_extents(block, extents, "block")
+        with nogil:
+            status = kernel_occupancy(&self.state, product(extents) if within(extents, self.state.max_block) else INT_MAX, shared)
+        return check(status)
 
     @property
     def device(self):
         """Its device's ordinal."""
-        return self.state.device
+        return 0 if self.state.context == NULL else self.state.context.device
+
+    @property
+    def handle(self):
+        """The CUfunction, as an integer."""
+        self.require_open()
+        return <uintptr_t>self.state.handle
 
     @property
     def max_threads_per_block(self):
@@ -324,28 +378,75 @@ cdef class Kernel(Handle):
         return f"<accelrt.cuda.Kernel {self.name}({self.signature})>"
 
 
+cdef inline int begin_method(Kernel kernel, Py_ssize_t count, str method) except -1:
+    """Returns the kernel's device."""
+    if count < 3:
+        raise TypeError(f"{method} takes (stream, grid, block, *arguments)")
+    return kernel.state.context.device if kernel.resource != NULL else <int>check(refused(CLOSED))
+
+
 cdef object launch_method(Kernel kernel, PyObject** given, Py_ssize_t count, PyObject* keywords):
     cdef Launch launch
-    if count < 3 or (keywords != NULL and <tuple>keywords not in ((), ("shared_memory",))):
-        raise TypeError("launch takes (stream, grid, block, *arguments), and the keyword shared_memory")
-    shared = <object>given[count] if keywords != NULL and <tuple>keywords else 0
-    cdef Ledger ledger = as_ledger(<object>given[0], kernel.state.device)
+    cdef Room room
+    cdef int device = begin_method(kernel, count, "launch")
+    cdef Ledger ledger = as_ledger(<object>given[0], device)
     cdef Operands operands
+    launch.addresses = room.addresses
     begin_operands(&operands, &ledger.state)
     try:
-        kernel.pack(&operands, &launch, given + 1, count - 1, shared)
+        _kept = take_launch(kernel, &operands, &launch, aligned(room.values), given + 1, count - 1, keywords, False)
         enqueue(&operands, &ledger.state.resource, launch_step, &launch)
     finally:
         end_operands(&operands)
 
 
-# Cython would gather *arguments into two tuples on each call, so this method is declared by hand.
+cdef Call bind_launch(Kernel kernel, Stream stream, const Operands* operands, const Launch* launch, const char* values):
+    cdef const KernelState* state = &kernel.state
+    cdef size_t size = sizeof(Launch) + state.count * sizeof(void*) + VALUE_ALIGNMENT + state.value_bytes
+    cdef Call call = new_call(
+        operands, stream, kernel, &stream.state.resource, launch_step, size, f"launch of {kernel.name}"
+    )
+    cdef Launch* bound = <Launch*>call.state.details
+    cdef int index
+    bound[0] = Launch(launch.kernel, launch.geometry, <void**>(bound + 1))
+    cdef char* own = <char*>memcpy(aligned(bound.addresses + state.count), values, state.value_bytes)
+    for index in range(state.count):
+        bound.addresses[index] = own + state.slots[index].offset
+    return call
+
+
+cdef object bind_method(Kernel kernel, PyObject** given, Py_ssize_t count, PyObject* keywords):
+    cdef Launch launch
+    cdef Room room
+    cdef int device = begin_method(kernel, count, "bind")
+    cdef Stream stream = as_stream(<object>given[0], device)
+    cdef Operands operands
+    launch.addresses = room.addresses
+    begin_operands(&operands, stream.state)
+    try:
+        _kept = take_launch(kernel, &operands, &launch, aligned(room.values), given + 1, count - 1, keywords, True)
+        return bind_launch(kernel, stream, &operands, &launch, aligned(room.values))
+    finally:
+        end_operands(&operands)
+
+
+# Cython would gather *arguments into two tuples on each call, so these methods are declared by hand.
 cdef PyMethodDef LAUNCH = PyMethodDef(
     b"launch",
     <PyCFunction><void*>launch_method,
     METH_FASTCALL | METH_KEYWORDS,
-    b"launch($self, stream, grid, block, /, *arguments, shared_memory=0)\n--\n\n"
-    b"Enqueue the kernel. `grid` and `block` are an int or a tuple; `shared_memory` is dynamic, in bytes.",
+    b"launch($self, stream, grid, block, /, *arguments, shared_memory=0, cluster=None, cooperative=False, "
+    b"programmatic=False)\n--\n\n"
+    b"Enqueue the kernel. `grid`, `block` and `cluster` are an int or a tuple; `shared_memory` is dynamic, in bytes.",
+)
+cdef PyMethodDef BIND = PyMethodDef(
+    b"bind",
+    <PyCFunction><void*>bind_method,
+    METH_FASTCALL | METH_KEYWORDS,
+    b"bind($self, stream, grid, block, /, *arguments, shared_memory=0, cluster=None, cooperative=False, "
+    b"programmatic=False)\n--\n\n"
+    b"Check a launch once, and give a Call whose execute() enqueues it.",
 )
 (<dict>(<PyTypeObject*>Kernel).tp_dict)["launch"] = PyDescr_NewMethod(<PyTypeObject*>Kernel, &LAUNCH)
+(<dict>(<PyTypeObject*>Kernel).tp_dict)["bind"] = PyDescr_NewMethod(<PyTypeObject*>Kernel, &BIND)
 PyType_Modified(<PyTypeObject*>Kernel)

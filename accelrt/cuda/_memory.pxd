@@ -17,6 +17,8 @@ cdef enum:
 
 @cython.final
 cdef class Memory(Tracked):
+    cdef object __weakref__
+    cdef bint is_dropped     # its finalizer has run, so only ledgers may have it
     cdef ContextState* context
     cdef int device          # HOST when it is pinned
     cdef bint readonly
@@ -41,6 +43,7 @@ cdef class Memory(Tracked):
     cdef bint free_in_order(self) except -1
 
 
+cdef int refuse_moved() except -1
 cdef Memory allocate(ContextState* context, int64_t nbytes, bint pinned)
 cdef Memory allocate_on(Ledger ledger, int64_t nbytes)
 cdef Memory borrow_memory(ContextState* context, object source, object lender, char* ptr, int64_t nbytes, int device)

@@ -20,7 +20,9 @@ from accelrt.errors import Busy, Closed, Error
 cdef enum:
     CONSUMER_LIMIT = 16
 
-cdef str MOVED = "an array of another library was resized or moved while accelrt still had its address"
+
+cdef int refuse_moved() except -1:
+    raise ValueError("an array of another library was resized or moved while accelrt still had its address")
 
 
 cdef Status free_device(void* address) noexcept nogil:
@@ -55,7 +57,7 @@ cdef class Memory(Tracked):
 
     cdef int require_in_place(self) except -1:
         if self.anchor is not None and self.anchor.has_moved():
-            raise ValueError(MOVED)
+            refuse_moved()
         return 0
 
     cdef int follow(self, object source, char* ptr) except -1:
@@ -74,7 +76,7 @@ cdef class Memory(Tracked):
         except Closed:  # it stands for an Array, through which nothing can be enqueued any more
             return NULL
         if span.ptr != self.source_ptr and not span.readonly:  # one that exports copies is read-only
-            raise ValueError(MOVED)
+            refuse_moved()
         return <CUstream>span.stream
 
     cdef int count_export(self, object stream, int change) except -1:
@@ -123,6 +125,7 @@ cdef class Memory(Tracked):
         return self.ptr == NULL
 
     def __del__(self):
+        self.is_dropped = True
         if self.context == NULL or Py_IsFinalizing() or pass_gate(self.context.resource.gate) < 0:
             return
         if self.free_in_order():

@@ -163,11 +163,14 @@ cdef class Stream(StreamHandle):
         if check(status):
             capture_on(ledger, status)
 
-    def capture(self):
-        """`with stream.capture() as graph:` records what is enqueued in the block, and runs none of it."""
+    def capture(self, update=None):
+        """`with stream.capture() as graph:` records what is enqueued in the block, and runs none of it.
+
+        With `update`, the block gives that graph new work: in place where the driver can, and else by replacing it.
+        """
         from accelrt.cuda._graph import graph_on
 
-        return graph_on(as_stream(self, 0))
+        return graph_on(as_stream(self, 0), update)
 
     cdef int refuse_preparing(self, str what) except -1:
         if as_ledger(self, 0).capture():

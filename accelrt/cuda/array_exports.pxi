@@ -84,7 +84,7 @@ cdef object meet_consumer(Memory memory, object stream):
 
 cdef CUstream one_stream_for(Memory memory) except? NULL:
     """For a protocol that names one stream: one that uses it, made to wait for the other uses; or NULL."""
-    cdef Ledger ledger = capturing_ledger(memory) or source_ledger(memory) or memory.latest()
+    cdef Ledger ledger = capturing_ledger(memory) or source_ledger(memory) or (memory.latest() or [None])[-1]
     cdef Waits waits = Waits.__new__(Waits)
     memory.expose()
     waits.add_memory(memory, False)

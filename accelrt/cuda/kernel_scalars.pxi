@@ -19,6 +19,7 @@ from accelrt._core.dtypes cimport (
     DType,
     dtype_facts,
     dtype_name,
+    numpy_dtype,
 )
 
 
@@ -50,6 +51,18 @@ cdef int pack_integer(object value, DType dtype, void* target, str name) except 
     return 0
 
 
+cdef int pack_float8(double number, DType dtype, void* target, str name) except -1:
+    import numpy
+
+    with numpy.errstate(all="ignore"):
+        rounded = numpy.array(number).astype(numpy_dtype(dtype))
+    cdef double kept = float(rounded)
+    if (isnan(kept) and not isnan(number)) or (isinf(kept) and not isinf(number)):
+        refuse_range(dtype, name)
+    (<unsigned char*>target)[0] = rounded.tobytes()[0]
+    return 0
+
+
 cdef int pack_real(double number, DType dtype, void* target, str name) except -1:
     cdef float single = <float>number
     cdef uint32_t word
@@ -62,6 +75,8 @@ cdef int pack_real(double number, DType dtype, void* target, str name) except -1
             return PyFloat_Pack2(number, <char*>target, True)
         except OverflowError:
             refuse_range(dtype, name)
+    if dtype > COMPLEX128:
+        return pack_float8(number, dtype, target, name)
     if dtype == BFLOAT16:
         memcpy(&word, &single, 4)
         half = 0x7FC0 if isnan(number) else (word + 0x7FFF + (word >> 16 & 1)) >> 16

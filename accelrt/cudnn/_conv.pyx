@@ -232,6 +232,23 @@ cdef class Conv2d(Operation):
             end_operands(&operands)
         return out
 
+    def bind(self, x, out, residual=None):
+        """Check a run once, and give a Call whose execute() enqueues it."""
+        cdef Operands operands
+        cdef Run run
+        self.begin_run(&operands)
+        try:
+            self.take_arrays(&operands, &run, x, out, residual)
+            return self.bind_run(&operands, &run, None)
+        finally:
+            end_operands(&operands)
+
+    @property
+    def handle(self):
+        """The cudnnConvolutionDescriptor_t, as an integer."""
+        self.require_open()
+        return <uintptr_t>self.state.convolution
+
     @property
     def _choice(self):
         """cuDNN's number for its algorithm, and whether cuDNN has not refused to fuse it."""

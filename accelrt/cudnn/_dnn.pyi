@@ -9,6 +9,8 @@ from accelrt.cudnn._rnn import Rnn
 
 @final
 class Dnn(DnnHandle):
+    @property
+    def handle(self) -> int: ...
     def __init__(self, stream: object) -> None: ...
     def conv2d(
         self,

@@ -1,7 +1,7 @@
 """A cuDNN handle, from which operations are prepared."""
 
 cimport cython
-from libc.stdint cimport uint64_t
+from libc.stdint cimport uint64_t, uintptr_t
 
 from accelrt._core cimport vendor
 from accelrt._core.lock cimport lock_init
@@ -75,6 +75,12 @@ cdef class Dnn(DnnHandle):
                 or vendor.cudnnSetStream(self.state.handle, section.stream.handle),
             )
         check(status)
+
+    @property
+    def handle(self):
+        """The cudnnHandle_t, as an integer. No other thread may use the Dnn while you use that."""
+        self.require_open()
+        return <uintptr_t>self.state.handle
 
     cdef int may_prepare(self) except -1:
         self.require_open()

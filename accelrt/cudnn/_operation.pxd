@@ -3,6 +3,7 @@ from libc.stdint cimport int32_t
 from accelrt._core.dtypes cimport DType
 from accelrt._core.resource cimport Handle, Resource
 from accelrt._core.status cimport Status
+from accelrt.cuda._call cimport Call
 from accelrt.cuda._dispose cimport Release
 from accelrt.cuda._memory cimport Memory
 from accelrt.cuda._order.work cimport Operands, Section
@@ -67,8 +68,8 @@ cdef class Operation(Handle):
     cdef int take_ends(self, Operands* operands, Run* run, object x, object out) except -1
     cdef int begin_run(self, Operands* operands) except -1
     cdef int enqueue_run(self, Operands* operands, Run* run) except -1
+    cdef Call bind_run(self, Operands* operands, const Run* run, bytearray lengths)
     cdef Memory allocate_workspace(self, size_t nbytes)
-    cdef Stream stream(self)
 
 
 cdef Shape as_fixed_shape(object value, int ndim, str name) except *

@@ -13,6 +13,7 @@ from accelrt._core.precision cimport MATH_FP32, as_math
 from accelrt._core.resource cimport CUDA_RUNTIME, is_open
 from accelrt._core.span cimport READABLE, WRITABLE, Span, shape_of
 from accelrt._core.status cimport CLOSED, NULL_POINTER, check, first_failure, refused
+from accelrt.cuda._call cimport new_call
 from accelrt.cuda._context cimport relax, restore
 from accelrt.cuda._memory cimport allocate
 from accelrt.cuda._operand cimport overlap, require_device, take_operand
@@ -189,10 +190,6 @@ cdef class Operation(Handle):
         check(status)
         return 0
 
-    cdef Stream stream(self):
-        self.require_open()
-        return self.dnn.stream
-
     cdef void* take_array(self, Operands* operands, array, const Shape* shape, int wanted, str name) except? NULL:
         cdef Span span
         cdef int axis
@@ -222,6 +219,13 @@ cdef class Operation(Handle):
 
     cdef int enqueue_run(self, Operands* operands, Run* run) except -1:
         return enqueue(operands, &self.common.resource, run_step, run)
+
+    cdef Call bind_run(self, Operands* operands, const Run* run, bytearray lengths):
+        """`lengths` is what the run's own point to, or None."""
+        label = type(self).__name__.lower()
+        cdef Call call = new_call(operands, self.dnn.stream, (self, lengths), self.resource, run_step, sizeof(Run), label)
+        (<Run*>call.state.details)[0] = run[0]
+        return call
 
     cdef Memory allocate_workspace(self, size_t nbytes):
         cdef Memory workspace = allocate(self.common.dnn.section.stream.context, nbytes, False)

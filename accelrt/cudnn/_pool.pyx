@@ -2,6 +2,7 @@
 
 cimport cython
 
+from libc.stdint cimport uintptr_t
 from accelrt._core cimport vendor
 from accelrt._core.dtypes cimport dtype_from
 from accelrt._core.status cimport Status, check
@@ -83,3 +84,20 @@ cdef class Pool2d(Operation):
         finally:
             end_operands(&operands)
         return out
+
+    def bind(self, x, out):
+        """Check a run once, and give a Call whose execute() enqueues it."""
+        cdef Operands operands
+        cdef Run run
+        self.begin_run(&operands)
+        try:
+            self.take_ends(&operands, &run, x, out)
+            return self.bind_run(&operands, &run, None)
+        finally:
+            end_operands(&operands)
+
+    @property
+    def handle(self):
+        """The cudnnPoolingDescriptor_t, as an integer."""
+        self.require_open()
+        return <uintptr_t>self.state.pooling

@@ -1,7 +1,7 @@
 """The forward pass of an LSTM or a GRU."""
 
 cimport cython
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uintptr_t
 
 from accelrt._core cimport vendor
 from accelrt._core.arguments cimport as_count, as_shape
@@ -295,6 +295,24 @@ cdef class Rnn(Operation):
         finally:
             end_operands(&operands)
         return out
+
+    def bind(self, x, out, lengths=None, state=None, state_out=None):
+        """Check a run once, and give a Call whose execute() enqueues it."""
+        packed = self.pack_lengths(lengths)
+        cdef Operands operands
+        cdef Run run
+        self.begin_run(&operands)
+        try:
+            self.take_arrays(&operands, &run, x, out, packed, state, state_out)
+            return self.bind_run(&operands, &run, packed)
+        finally:
+            end_operands(&operands)
+
+    @property
+    def handle(self):
+        """The cudnnRNNDescriptor_t, as an integer."""
+        self.require_open()
+        return <uintptr_t>self.state.rnn
 
     @property
     def state_shape(self):

@@ -1,6 +1,7 @@
 """A model with its tensors and tensor sets, ready to execute."""
 
 cimport cython
+from libc.stdint cimport uintptr_t
 from libc.stdlib cimport calloc, free
 
 from accelrt._core.neuron_memory cimport Touch
@@ -88,6 +89,12 @@ cdef class Call(Handle):
         """Its output tensors, by name."""
         _inputs, outputs = self.owned()
         return outputs
+
+    @property
+    def handles(self):
+        """The nrt_tensor_set_t pointers of its inputs and of its outputs, as integers."""
+        self.require_open()
+        return <uintptr_t>self.state.sets[0], <uintptr_t>self.state.sets[1]
 
     cdef object failure(self, Status status):
         error = exception_for(status)

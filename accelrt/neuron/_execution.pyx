@@ -7,7 +7,15 @@ Its scheduler is its own, so that executions and transfers never wait for each o
 cimport cython
 
 from accelrt._core cimport vendor
-from accelrt._core.neuron_memory cimport CALL, TRANSFER, await_bookings, book, end_booking, transfer_bookings
+from accelrt._core.neuron_memory cimport (
+    CALL,
+    TRANSFER,
+    await_bookings,
+    await_work,
+    book,
+    end_booking,
+    transfer_bookings,
+)
 from accelrt._core.resource cimport enter_alone, is_open, leave, leave_unless_last
 from accelrt._core.status cimport CLOSED, Status, check, refused
 from accelrt._core.threads cimport (
@@ -18,18 +26,14 @@ from accelrt._core.threads cimport (
     pthread_mutex_unlock,
 )
 from accelrt._io.outcome cimport Outcome, Submitted, submit_work
-from accelrt._io.scheduler cimport Scheduler, open_scheduler, start_task
-from accelrt._io.state cimport Engine, Piece, Request
+from accelrt._io.scheduler cimport Scheduler, accept_job, open_scheduler, start_task, submit_job
+from accelrt._io.state cimport Engine, Piece
 from accelrt.neuron._call cimport Call, CallState
 
 from accelrt._io.future import Future
 
 cdef enum:
     THREAD_LIMIT = 256  # two for each core of the largest instance
-
-cdef struct Task:
-    Request request
-    CallState* call
 
 cdef pthread_mutex_t submitting  # so that calls start in the order of their bookings
 pthread_mutex_init(&submitting, NULL)
@@ -49,6 +53,31 @@ cdef Engine executions
 executions.run = execute
 
 
+cdef Status start_booked(Job* job, const Task* task) noexcept nogil:
+    pthread_mutex_lock(&submitting)
+    book(&job.booking, &task.call.footprint, CALL)
+    cdef Status status = submit_job(job, False)
+    pthread_mutex_unlock(&submitting)
+    return status
+
+
+cdef Status submit_task(Job* job, Task* task, CallState* call) noexcept nogil:
+    cdef Status status = enter_alone(&call.resource)
+    if status < 0:
+        return status
+    if not is_open(call.resource.parent):
+        return leave(&call.resource, refused(CLOSED))
+    task.call = call
+    await_work(&call.footprint, TRANSFER)
+    start_task(job, &task.request, &executions)
+    accept_job(&scheduler, job, False)
+    status = start_booked(job, task)
+    if status < 0:
+        end_booking(&job.booking)
+        return leave(&call.resource, status)
+    return 0
+
+
 @cython.final
 @cython.internal
 cdef class Execution(Submitted):
@@ -65,11 +94,7 @@ cdef class Execution(Submitted):
         return call.failure(status) if status < 0 and call is not None else None
 
     cdef Status start(self) noexcept:
-        pthread_mutex_lock(&submitting)
-        book(&self.noticed.job.booking, &self.task.call.footprint, CALL)
-        cdef Status status = Submitted.start(self)
-        pthread_mutex_unlock(&submitting)
-        return status
+        return start_booked(&self.noticed.job, &self.task)
 
     cdef Status let_go(self) noexcept:
         cdef Call call

@@ -9,6 +9,8 @@ from accelrt.neuron._tensor import Tensor
 
 @final
 class Model(Handle):
+    @property
+    def handle(self) -> int: ...
     def __init__(
         self,
         source: str | os.PathLike[str] | bytes | bytearray | memoryview,

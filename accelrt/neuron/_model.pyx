@@ -1,7 +1,7 @@
 """A NEFF that is loaded on a core, and the trace of its executions."""
 
 cimport cython
-from libc.stdint cimport UINT32_MAX, int32_t, uint32_t
+from libc.stdint cimport UINT32_MAX, int32_t, uint32_t, uintptr_t
 
 from accelrt._core cimport vendor
 from accelrt._core.arguments cimport as_count
@@ -105,6 +105,12 @@ cdef class Model(Handle):
             with nogil:
                 leave(&self.state.resource, 0)
         self.own((deque(), deque()))  # what run() is not using: calls, and tensors to go beside resident ones
+
+    @property
+    def handle(self):
+        """The nrt_model_t pointer, as an integer."""
+        self.require_open()
+        return <uintptr_t>self.state.handle
 
     cdef int place(self, code, int32_t first, uint32_t rank, uint32_t world_size) except -1:
         cdef nrt_model_info_t info = nrt_model_info_t(first)

@@ -2,6 +2,7 @@
 
 cimport cython
 
+from libc.stdint cimport uintptr_t
 from accelrt._core cimport vendor
 from accelrt._core.arguments cimport as_count, as_shape, byte_size, element_bytes, rows_at
 from accelrt._core.dtypes cimport OPAQUE, UINT8, dtype_from, dtype_name, numpy_dtype
@@ -112,6 +113,12 @@ cdef class Tensor(NeuronMemory):
         """What it shares with its slices, where in that it begins, and its dtype's name."""
         self.require_open()
         return self.storage, self.start, dtype_name(self.element)
+
+    @property
+    def handle(self):
+        """The nrt_tensor_t pointer, as an integer; or None for an empty tensor."""
+        self.require_open()
+        return <uintptr_t>self.state.handle or None
 
     @property
     def nbytes(self):

@@ -8,6 +8,7 @@ from accelrt._core.span cimport Anchor, Span
 from accelrt._core.status cimport Status
 from accelrt.cuda._event cimport Event
 from accelrt.cuda._memory cimport Memory
+from accelrt.cuda._order.bundle cimport Bundle
 from accelrt.cuda._order.work cimport Operands
 from accelrt.cuda._stream cimport Stream
 
@@ -16,6 +17,7 @@ cdef struct Progress:
     int64_t iteration
     int64_t tail_bytes
     Watch* watch
+    int64_t steps_run
 
 cdef enum:
     END_OF_FILE = 1  # a step's status that stops the run without a failure
@@ -50,12 +52,32 @@ cdef class Step:
     cdef object failure(self, Status status)
     cdef int add_array(self, object source, Span* span, int wanted, str name) except -1
     cdef int add_operands(self, Taken taken) except -1
-    cdef int add_memory(self, Memory memory, bint written) except -1
-    cdef bint needs_ordering(self) except -1
+    cdef bint follow_updates(self) except -1
+    cdef bint needs_waiting(self) except -1
     cdef int require_in_place(self) except -1
     cdef int before_run(self) except -1
+
+
+@cython.final
+cdef class Lane:
+    cdef Stream stream
+    cdef Bundle bundle
+    cdef list steps
+
+    cdef int require_in_place(self) except -1
+    cdef int order_foreign(self, bint producers_first) except -1
     cdef int hold(self) except -1
-    cdef int after_run(self) except -1
+
+
+@cython.final
+cdef class Arrangement:
+    cdef list steps      # as they were added
+    cdef list guarded    # with those that the plan adds itself
+    cdef list claimants
+    cdef list waiting    # the steps that wait for work outside the plan
+    cdef list lanes
+
+    cdef int require_in_place(self) except -1
 
 
 cdef struct Loop:
@@ -72,7 +94,9 @@ cdef struct PlanState:
     Resource resource
     uint64_t claimant  # the thread that runs it or adds to it
     Loop loop
-    bint arranged  # the loop has every step
+    bint arranged           # the loop has every step
+    bint has_graphs
+    uint64_t graph_updates  # how many there had been when it was arranged
     PyObject* owner
 
 
@@ -80,13 +104,13 @@ cdef struct PlanState:
 cdef class Plan(Handle):
     cdef PlanState state
     cdef object __weakref__
-    cdef readonly object stopped_at
+    cdef int stopped_step  # from 1; or 0
 
     cdef int add(self, Step step) except -1
     cdef int arrange(self) except -1
     cdef int release(self) except -1
-    cdef list steps_in_place(self)
-    cdef Status run_entered(self, int64_t times, int64_t start) except -1
+    cdef Arrangement arrangement(self)
+    cdef Status run_claimed(self, int64_t times, int64_t start) except -1
 
 
 cdef Status plan_run(PlanState* plan, int64_t times, int64_t start) noexcept nogil

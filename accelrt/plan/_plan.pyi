@@ -1,4 +1,4 @@
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import final
 
 from typing_extensions import disjoint_base
@@ -7,10 +7,10 @@ from accelrt._core.precision import Math
 from accelrt._core.resource import Handle
 from accelrt.cublas import Blas
 from accelrt.cublaslt import Linear
-from accelrt.cuda import Array, Event, Graph, Kernel
+from accelrt.cuda import Array, Call, Event, Graph, Kernel
 from accelrt.cudnn import Conv2d, Pool2d, Rnn
 from accelrt.cufile import File
-from accelrt.neuron import Call
+from accelrt.neuron import Call as NeuronCall
 
 @final
 class Plan(Handle):
@@ -75,8 +75,18 @@ class Plan(Handle):
         state: object = None,
         state_out: object = None,
     ) -> None: ...
-    def launch(self, work: Kernel | Graph, stream: object, /, *arguments: object, shared_memory: int = 0) -> None: ...
-    def execute(self, call: Call) -> None: ...
+    def launch(
+        self,
+        work: Kernel | Graph,
+        stream: object,
+        /,
+        *arguments: object,
+        shared_memory: int = 0,
+        cluster: int | Sequence[int] | None = None,
+        cooperative: bool = False,
+        programmatic: bool = False,
+    ) -> None: ...
+    def execute(self, call: Call | NeuronCall) -> None: ...
     def record(self, event: Event, stream: object) -> None: ...
     def wait(self, stream: object, event: Event) -> None: ...
     def synchronize(self, awaited: object) -> None: ...
@@ -96,3 +106,9 @@ class Access: ...
 
 @disjoint_base
 class Step: ...
+
+@final
+class Lane: ...
+
+@final
+class Arrangement: ...

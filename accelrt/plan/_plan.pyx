@@ -5,21 +5,22 @@ from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.stdint cimport uintptr_t
 
 from accelrt._core.arguments cimport as_count
-from accelrt._core.resource cimport HOST_RUNTIME
+from accelrt._core.resource cimport HOST_RUNTIME, enter, is_open, leave, pass_gate
 from accelrt._core.signals cimport Watch
-from accelrt._core.status cimport check, stash_exception
+from accelrt._core.status cimport CLOSED, check, refused, stash_exception
+from accelrt._core.threads cimport atomic_load, atomic_store
 from accelrt._io.file cimport File
 from accelrt.cublas._blas cimport Blas
 from accelrt.cublas._linear cimport Linear
 from accelrt.cuda._array cimport Array
+from accelrt.cuda._call cimport Call
 from accelrt.cuda._event cimport Event
-from accelrt.cuda._graph cimport Graph
+from accelrt.cuda._graph cimport Graph, graph_updates
 from accelrt.cuda._kernel cimport Kernel
 from accelrt.cuda._stream cimport as_stream
 from accelrt.cudnn._conv cimport Conv2d
 from accelrt.cudnn._pool cimport Pool2d
 from accelrt.cudnn._rnn cimport Rnn
-from accelrt.neuron._call cimport Call
 
 from accelrt.errors import VendorError
 import accelrt._core.precision  # inspect.signature finds a default only by its whole name
@@ -28,7 +29,12 @@ include "steps.pxi"
 include "compute_steps.pxi"
 include "order_steps.pxi"
 include "transfer_steps.pxi"
+include "lanes.pxi"
 include "claims.pxi"
+
+
+cdef inline bint is_arranged(PlanState* plan) noexcept nogil:
+    return plan.arranged and not (plan.has_graphs and plan.graph_updates != atomic_load(&graph_updates))
 
 
 cdef Status arrange_late(PyObject* plan) noexcept nogil:
@@ -44,7 +50,7 @@ cdef Status plan_run(PlanState* plan, int64_t times, int64_t start) noexcept nog
     cdef Status status = enter_claimed(&plan.resource, &plan.claimant)
     if status < 0:
         return status
-    if not plan.arranged:
+    if not is_arranged(plan):
         status = arrange_late(plan.owner)
     if status == 0:
         status = run_loop(&plan.loop, times, start, NULL)
@@ -72,13 +78,12 @@ cdef class Plan(Handle):
 
     It holds all that they use. Offsets, sizes and strides are in bytes: iteration i uses offset + i * stride.
     A step that blocks first waits for the plan's enqueued work on the same memory.
-    After a run that reached the end of a file, `stopped_at` is the number of that step, from 0; otherwise None.
     """
 
     def __init__(self):
         self.begin(&self.state.resource, HOST_RUNTIME, NULL, NULL)
         self.state.owner = <PyObject*>self
-        self.own(([],))
+        self.own((Arrangement(),))
 
     cdef int release(self) except -1:
         cdef Status status
@@ -89,21 +94,36 @@ cdef class Plan(Handle):
     cdef int add(self, Step step) except -1:
         check(enter_claimed(&self.state.resource, &self.state.claimant))
         try:
-            steps, *_arranged = self.owned()
+            steps = self.arrangement().steps
             step.number, self.state.arranged = len(steps), False
             steps.append(step)
         finally:
             self.release()
         return 0
 
+    @cython.boundscheck(False)
+    cdef Arrangement arrangement(self):
+        cdef tuple holdings
+        with cython.critical_section(self):
+            holdings = self.holdings
+        if holdings is None:
+            check(refused(CLOSED))
+        return <Arrangement>holdings[0]
+
     cdef int arrange(self) except -1:
+        """The caller has claimed the plan, and entered it."""
+        cdef Arrangement made = Arrangement()
+        cdef Loop* loop = &self.state.loop
         cdef Step step
-        steps, *_arranged = self.owned()
-        guarded = with_guards(steps)
-        claimants = list({<uintptr_t>step.claim: step for step in guarded if step.claim != NULL}.values())
-        self.own((steps, guarded, claimants, [step for step in guarded if step.needs_ordering()]))
-        self.state.loop.steps, self.state.loop.step_count = PySequence_Fast_ITEMS(guarded), len(guarded)
-        self.state.loop.claimants, self.state.loop.claimant_count = PySequence_Fast_ITEMS(claimants), len(claimants)
+        made.steps, self.state.arranged = self.arrangement().steps, False
+        self.state.graph_updates = atomic_load(&graph_updates)
+        self.state.has_graphs = any([step.follow_updates() for step in made.steps])
+        made.guarded, made.lanes = with_guards(made.steps), lanes_of(made.steps)
+        made.claimants = list({<uintptr_t>step.claim: step for step in made.guarded if step.claim != NULL}.values())
+        made.waiting = [step for step in made.guarded if step.needs_waiting()]
+        self.own((made,))
+        loop.steps, loop.step_count = PySequence_Fast_ITEMS(made.guarded), len(made.guarded)
+        loop.claimants, loop.claimant_count = PySequence_Fast_ITEMS(made.claimants), len(made.claimants)
         self.state.arranged = True
         return 0
 
@@ -137,39 +157,45 @@ cdef class Plan(Handle):
 
     def linear(self, Linear layer, x, out, residual=None):
         """Add layer.run."""
-        self.add(linear_step(layer, x, out, residual))
+        self.add(call_step(layer.bind(x, out, residual)))
 
     def gemm(
         self, Blas blas, a, b, out, *, double alpha=1.0, double beta=0.0, bint transpose_a=False,
         bint transpose_b=False, math=accelrt._core.precision.Math.FP32,
     ):
         """Add blas.gemm."""
-        self.add(gemm_step(blas, a, b, out, alpha, beta, transpose_a, transpose_b, math))
+        call = blas.bind(a, b, out, alpha=alpha, beta=beta, transpose_a=transpose_a, transpose_b=transpose_b, math=math)
+        self.add(call_step(call))
 
     def conv2d(self, Conv2d conv, x, out, residual=None):
         """Add conv.run."""
-        self.add(dnn_step(conv, x, out, residual, None, None, None))
+        self.add(call_step(conv.bind(x, out, residual)))
 
     def pool2d(self, Pool2d pool, x, out):
         """Add pool.run."""
-        self.add(dnn_step(pool, x, out, None, None, None, None))
+        self.add(call_step(pool.bind(x, out)))
 
     def rnn(self, Rnn rnn, x, out, lengths=None, state=None, state_out=None):
         """Add rnn.run."""
-        self.add(dnn_step(rnn, x, out, None, lengths, state, state_out))
+        self.add(call_step(rnn.bind(x, out, lengths, state, state_out)))
 
-    def launch(self, work, stream, /, *arguments, shared_memory=0):
+    def launch(
+        self, work, stream, /, *arguments, shared_memory=0, cluster=None, cooperative=False, programmatic=False
+    ):
         """Add kernel.launch, as launch(kernel, stream, grid, block, ...), or graph.launch, as launch(graph, stream)."""
-        if type(work) is Graph and not arguments:
+        if type(work) is Graph and not (arguments or shared_memory or cluster or cooperative or programmatic):
             self.add(graph_step(work, as_stream(stream, (<Graph>work).state.device)))
         elif type(work) is Kernel and len(arguments) >= 2:
-            self.add(kernel_step(work, as_stream(stream, work.device), arguments, shared_memory))
+            options = {"cluster": cluster, "cooperative": cooperative, "programmatic": programmatic}
+            self.add(call_step(work.bind(stream, *arguments, shared_memory=shared_memory, **options)))
         else:
             raise TypeError("launch takes (kernel, stream, grid, block, *arguments) or (graph, stream)")
 
-    def execute(self, Call call):
-        """Add call.execute. While the plan runs, nothing else can execute that call."""
-        self.add(execute_step(call))
+    def execute(self, call):
+        """Add call.execute, for what any bind() has given. While the plan runs, a Neuron call is its alone."""
+        if type(call) not in (Call, NeuronCall):
+            raise TypeError(f"call must be what a bind() gives, not {type(call).__name__}")
+        self.add(call_step(call) if type(call) is Call else neuron_step(call))
 
     def record(self, Event event, stream):
         """Add event.record."""
@@ -183,38 +209,36 @@ cdef class Plan(Handle):
         """Add a blocking wait for a stream or an event."""
         self.add(synchronize_step(awaited))
 
-    cdef list steps_in_place(self):
-        """Those that have to be ordered with work outside the plan. It raises if one's array has moved."""
-        cdef Step step
-        _steps, _guarded, _claimants, ordered = self.owned()
-        for step in ordered:
-            step.require_in_place()
-        return ordered
-
-    cdef Status run_entered(self, int64_t times, int64_t start) except -1:
+    cdef Status run_claimed(self, int64_t times, int64_t start) except -1:
         cdef Loop* loop = &self.state.loop
         cdef Watch watch = Watch(0)
         cdef Step step
+        cdef Lane lane
         cdef Status status
-        if not self.state.arranged:
-            self.arrange()
-        cdef list ordered = self.steps_in_place()
-        for step in ordered:
+        if not is_arranged(&self.state):
+            check(enter(&self.state.resource))
+            try:
+                self.arrange()
+            finally:
+                with nogil:
+                    leave(&self.state.resource, 0)
+        cdef Arrangement arrangement = self.arrangement()
+        arrangement.require_in_place()
+        for step in arrangement.waiting:
             step.before_run()
+        for lane in arrangement.lanes:
+            if lane.bundle.is_foreign:
+                lane.order_foreign(True)
         with nogil:
             status = run_loop(loop, times, start, &watch)
-        self.stopped_at = (<Step>loop.last_step).number if status >= 0 and loop.last_step != NULL else None
+        self.stopped_step = (<Step>loop.last_step).number + 1 if status >= 0 and loop.last_step != NULL else 0
         try:
             if status < 0 and loop.last_step != NULL:
                 step = <Step>loop.last_step
                 raise located(step.failure(status), step, loop.last_iteration)
             return check(status)
         finally:
-            # All are held before anything can fail.
-            for step in ordered:
-                step.hold()
-            for step in ordered:
-                step.after_run()
+            end_run(arrangement)
 
     def run(self, times=1, start=0):
         """Run iterations `start` to `start + times - 1`, and return how many were whole.
@@ -223,11 +247,18 @@ cdef class Plan(Handle):
         it, with `step` and `iteration` attributes. Enqueued work may still be running on return.
         """
         cdef int64_t count = as_count(times, "times"), first = as_count(start, "start")
-        check(enter_claimed(&self.state.resource, &self.state.claimant))
+        if not is_open(&self.state.resource):
+            check(refused(CLOSED))
+        check(pass_gate(self.state.resource.gate) or claim(&self.state.resource, &self.state.claimant, False))
         try:
-            return self.run_entered(count, first)
+            return self.run_claimed(count, first)
         finally:
-            self.release()
+            atomic_store(&self.state.claimant, 0)
+
+    @property
+    def stopped_at(self):
+        """If the last run reached the end of a file, the number of that step, from 0; otherwise None."""
+        return self.stopped_step - 1 if self.stopped_step else None
 
     @property
     def tail_bytes(self):
@@ -235,5 +266,4 @@ cdef class Plan(Handle):
         return self.state.loop.tail_bytes
 
     def __len__(self):
-        steps, *_arranged = self.owned()
-        return len(steps)
+        return len(self.arrangement().steps)

@@ -24,21 +24,27 @@ cdef void note_fork() noexcept nogil:
 pthread_atfork(NULL, NULL, note_fork)
 
 
-cdef Status enter_claimed(Resource* resource, uint64_t* claimant) noexcept nogil:
-    """Like enter_alone. `claimant` is a word of the resource's own, which starts as 0."""
+cdef inline Status claim(Resource* resource, uint64_t* claimant, bint has_entered) noexcept nogil:
+    """`claimant` is a word of the resource's own. It is 0, or a thread's number and a bit for `has_entered`."""
     global thread_number
     cdef uint64_t found = 0
+    if thread_number == 0:
+        thread_number = atomic_add(&numbered, 1) + 1
+    while not atomic_replace(claimant, &found, thread_number << 1 | has_entered):
+        if found >> 1 > numbered_at_fork or (found != 0 and found >> 1 == survivor):
+            return refused(RUNNING)
+    if found & 1:
+        leave(resource, 0)  # in place of the thread that is gone
+    return 0
+
+
+cdef Status enter_claimed(Resource* resource, uint64_t* claimant) noexcept nogil:
+    """Like enter_alone."""
     cdef Status status = enter(resource)
     if status < 0:
         return status
-    if thread_number == 0:
-        thread_number = atomic_add(&numbered, 1) + 1
-    while not atomic_replace(claimant, &found, thread_number):
-        if found > numbered_at_fork or (found != 0 and found == survivor):
-            return leave(resource, refused(RUNNING))
-    if found != 0:
-        leave(resource, 0)  # in place of the thread that is gone
-    return 0
+    status = claim(resource, claimant, True)
+    return leave(resource, status) if status < 0 else 0
 
 
 cdef Status leave_claimed(Resource* resource, uint64_t* claimant, Status result) noexcept nogil:

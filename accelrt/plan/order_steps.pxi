@@ -55,7 +55,7 @@ cdef class SynchronizeStep(Step):
             return event_synchronize(&self.event.state)
         return stream_synchronize(self.awaited.state)
 
-    cdef bint needs_ordering(self) except -1:
+    cdef bint needs_waiting(self) except -1:
         return self.event is not None and self.awaited is not None
 
     cdef int before_run(self) except -1:

@@ -4,24 +4,14 @@ cimport cython
 from cpython.object cimport PyObject
 from libc.stdint cimport INT64_MAX, int64_t
 
-from accelrt._core.resource cimport HOST_RUNTIME, Gate, begin_long_call, end_long_call, enter_alone, gate_of, leave
+from accelrt._core.resource cimport HOST_RUNTIME, begin_long_call, end_long_call, enter_alone, gate_of, leave
 from accelrt._core.signals cimport Watch, poll_signals
 from accelrt._core.span cimport HOST, STRIDED, WRITABLE, Span, anchor_of, extent_of
-from accelrt._core.status cimport NEGATIVE_ARGUMENT, OUT_OF_RANGE, Status, check, exception_for, refused
+from accelrt._core.status cimport NEGATIVE_ARGUMENT, OUT_OF_RANGE, Status, exception_for, refused
 from accelrt.cuda._memory cimport Memory
 from accelrt.cuda._operand cimport take
-from accelrt.cuda._order.ledger cimport Ledger, after_work, ledger_of, note_use
 from accelrt.cuda._order.waits cimport await_bytes, await_uses, settle
-from accelrt.cuda._order.work cimport (
-    Operand,
-    Operands,
-    begin_operands,
-    end_operands,
-    follow_source,
-    hold_in_capture,
-    memory_of,
-    order_with_producers,
-)
+from accelrt.cuda._order.work cimport Operand, begin_operands, end_operands, memory_of
 from accelrt.cuda._stream cimport Stream
 
 
@@ -38,6 +28,10 @@ cdef Access new_access(object source, object owner, char* ptr, int64_t extent, b
     return access
 
 
+cdef Access whole_access(Memory memory):
+    return new_access(None, memory, memory.ptr, memory.nbytes, True)
+
+
 cdef int refuse_moved(Step step) except -1:
     raise ValueError(f"an array of step {step.number} ({step.label}) was resized or moved after it was added")
 
@@ -52,21 +46,6 @@ cdef class Taken:
 
     def __dealloc__(self):
         end_operands(&self.operands)
-
-
-cdef int order_foreign(Step step, bint producers_first) except -1:
-    cdef Operands operands  # it takes no array, only their streams
-    cdef Access access
-    cdef Status status = 0
-    begin_operands(&operands, step.stream.state)
-    for access in step.accesses:
-        if access.memory.is_foreign:
-            follow_source(&operands, access.memory)
-    if operands.producers.count:
-        with nogil:
-            status = order_with_producers(operands.stream, &operands.producers, producers_first)
-    check(status)
-    return 0
 
 
 cdef class Step:
@@ -87,6 +66,9 @@ cdef class Step:
         cdef Access access = new_access(source, owner, span.ptr, extent_of(span), wanted & WRITABLE)
         access.foreign = source if access.memory is None and (span.device != HOST or span.stream != NULL) else None
         self.accesses.append(access)
+        for group in (access.memory.groups or ()) if access.memory is not None else ():
+            if type(group) is Memory:  # the array is a variable of that module, whose kernels may use it
+                self.accesses.append(whole_access(group))
         return 0
 
     cdef int add_operands(self, Taken taken) except -1:
@@ -99,12 +81,12 @@ cdef class Step:
             self.accesses.append(new_access(None, memory, operand.ptr, operand.extent, operand.written))
         return 0
 
-    cdef int add_memory(self, Memory memory, bint written) except -1:
-        self.accesses.append(new_access(None, memory, memory.ptr, memory.nbytes, written))
-        return 0
+    cdef bint follow_updates(self) except -1:
+        """Whether it launches a graph. If so, its accesses are now those of the graph's latest work."""
+        return False
 
-    cdef bint needs_ordering(self) except -1:
-        return len(self.accesses) != 0
+    cdef bint needs_waiting(self) except -1:
+        return self.stream is None and len(self.accesses) != 0
 
     cdef int require_in_place(self) except -1:
         cdef Access access
@@ -116,8 +98,6 @@ cdef class Step:
     cdef int before_run(self) except -1:
         cdef Access access
         cdef Span span
-        if self.stream is not None:
-            return order_foreign(self, True)
         for access in self.accesses:
             if access.foreign is not None:
                 owner = take(access.foreign, &span, STRIDED, "an array")
@@ -130,51 +110,40 @@ cdef class Step:
                 await_bytes(access.ptr, access.extent)
         return 0
 
-    cdef int hold(self) except -1:
-        cdef Access access
-        if self.stream is None or not self.accesses:
-            return 0
-        cdef Ledger ledger = ledger_of(self.stream.state)
-        cdef Status capture = 0
-        try:
-            capture = ledger.capture()
-        finally:
-            for access in self.accesses:
-                if capture:
-                    hold_in_capture(ledger, capture, access.memory)
-                else:
-                    note_use(ledger, access.memory)
-        return 0
-
-    cdef int after_run(self) except -1:
-        if self.stream is None or self.stream.closed:
-            return 0
-        order_foreign(self, False)
-        return after_work(ledger_of(self.stream.state), False)
-
 
 # The native loop of a plan.
 
+cdef inline Status run_step(Loop* loop, PyObject* step, Progress* progress) noexcept nogil:
+    cdef Status status = poll_signals(progress.watch) if progress.steps_run else 0
+    status = status or (<Step>step).run(progress)
+    if status:
+        loop.last_step, loop.last_iteration, loop.tail_bytes = step, progress.iteration, progress.tail_bytes
+    return status
+
+
 cdef inline Status iterate(Loop* loop, int64_t times, int64_t start, Watch* watch) noexcept nogil:
-    cdef Progress progress = Progress(start, 0, watch)
-    cdef PyObject** steps = loop.steps
-    cdef Py_ssize_t index, count = loop.step_count
-    cdef Status status
+    """The exit waits for a loop to stop between two steps. Until its second step it is like any other call."""
+    cdef Progress progress = Progress(start, 0, watch, 0)
+    cdef Py_ssize_t index = 0, count = loop.step_count
+    cdef Status status = 0
     while count and progress.iteration < start + times:
-        for index in range(count):
-            status = poll_signals(watch) or (<Step>steps[index]).run(&progress)
-            if status:
-                loop.last_step, loop.last_iteration = steps[index], progress.iteration
-                loop.tail_bytes = progress.tail_bytes
-                return status if status < 0 else progress.iteration - start
-        progress.iteration += 1
-    return times
+        status = begin_long_call(gate_of(HOST_RUNTIME)) if progress.steps_run == 1 else 0
+        if status < 0:
+            return status
+        status = run_step(loop, loop.steps[index], &progress)
+        progress.steps_run, index = progress.steps_run + 1, index + 1
+        if status:
+            break
+        if index == count:
+            progress.iteration, index = progress.iteration + 1, 0
+    if progress.steps_run > 1:
+        end_long_call(gate_of(HOST_RUNTIME), 0)
+    return status if status < 0 else progress.iteration - start if count else times
 
 
-cdef Status run_loop(Loop* loop, int64_t times, int64_t start, Watch* watch) noexcept nogil:
+cdef inline Status run_loop(Loop* loop, int64_t times, int64_t start, Watch* watch) noexcept nogil:
     """Returns the number of whole iterations."""
     cdef Py_ssize_t claimed = 0, index
-    cdef Gate* host = gate_of(HOST_RUNTIME)
     cdef Status status = 0
     loop.last_step, loop.last_iteration, loop.tail_bytes = NULL, start, 0
     if times < 0 or start < 0:
@@ -188,7 +157,7 @@ cdef Status run_loop(Loop* loop, int64_t times, int64_t start, Watch* watch) noe
             break
         claimed += 1
     if status == 0:
-        status = begin_long_call(host) or end_long_call(host, iterate(loop, times, start, watch))
+        status = iterate(loop, times, start, watch)
     for index in range(claimed):
         status = leave((<Step>loop.claimants[index]).claim, status)
     return status

@@ -1,69 +1,49 @@
 """The simulator cannot run device code. It reads a kernel's parameters from it, and runs what is registered."""
 
 import ctypes
-import re
 import struct
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from accelrt.testing import _native
+from accelrt.errors import Unsupported
+from accelrt.testing import _arguments, _images, _native
 from accelrt.testing._sources import Source, spell
 
 if TYPE_CHECKING:
     from accelrt.cuda._signature import Parameter
 
-_LAUNCH_FAILED = 719
-_VALUE_BYTES = 16
-_SIZED_ATTRIBUTE = 4
-_PARAMETER_INFO = 0x17
+_INVALID_IMAGE, _NO_BINARY, _LAUNCH_FAILED = 200, 209, 719
+_DAMAGED = (LookupError, OSError, OverflowError, ValueError, struct.error)
+_ARGUMENT_BYTES_LIMIT = 32764
 
 
-def _ptx_sizes(ptx: str, name: str) -> list[int] | None:
-    entry = re.search(rf"\.entry\s+{re.escape(name)}\s*\(([^)]*)\)", ptx)
-    if entry is None:
-        return None
-    found = re.findall(r"\.param[^,]*?\.[busf](\d+)[^,\[]*(?:\[(\d+)\])?", entry[1])
-    return [int(bits) // 8 * int(count or 1) for bits, count in found]
+class Launch(NamedTuple):
+    """What the driver was given for one launch. `arguments` has the bytes of each, and `cluster` may be None."""
+
+    name: str
+    grid: tuple[int, ...]
+    block: tuple[int, ...]
+    shared_memory: int
+    cluster: tuple[int, ...] | None
+    cluster_policy: int
+    cooperative: bool
+    programmatic: bool
+    arguments: tuple[bytes, ...]
 
 
-def _section(elf: bytes, wanted: str) -> bytes | None:
-    table, entry_size, count, names_index = struct.unpack_from("<40xQ10xHHH", elf)
-    headers = [struct.unpack_from("<I20xQQ", elf, table + index * entry_size) for index in range(count)]
-    for name, offset, size in headers:
-        if elf.startswith(wanted.encode() + b"\0", headers[names_index][1] + name):
-            return elf[offset : offset + size]
-    return None
-
-
-def _cubin_sizes(cubin: bytes, name: str) -> list[int] | None:
-    attributes = _section(cubin, f".nv.info.{name}")
-    if attributes is None:
-        return None
-    sizes = {}
-    position = 0
-    while position < len(attributes):
-        form, attribute, length = struct.unpack_from("<BBH", attributes, position)
-        if (form, attribute) == (_SIZED_ATTRIBUTE, _PARAMETER_INFO):
-            ordinal, packed = struct.unpack_from("<4xH2xI", attributes, position + 4)
-            sizes[ordinal] = packed >> 18
-        position += 4 + (length if form == _SIZED_ATTRIBUTE else 0)
-    return [sizes[ordinal] for ordinal in sorted(sizes)]
-
-
-def _argument(parameter: "Parameter", address: int) -> Any:
-    if not parameter.pointer:
-        return _native.array_at(address, _VALUE_BYTES, parameter.dtype or "")[0].item()
-    pointer = ctypes.c_void_p.from_address(address).value
-    if pointer is None:
-        return None
-    nbytes = _native.core().sim_bytes_from(pointer)
-    host = _native.core().sim_device_bytes(pointer, nbytes)
-    if host is None:
-        raise ValueError(f"a kernel was given {pointer:#x}, which is not live device memory")
-    array = _native.array_at(host, nbytes, parameter.dtype or "uint8")
-    array.flags.writeable = not parameter.const
-    _native.core().sim_lend(pointer, array.itemsize, not parameter.const)
-    return array
+def read_launch(name: bytes, facts: Any, config: Any, values: int) -> Launch:
+    given, dimensions = config.contents, tuple(config.contents.dimensions)
+    return Launch(
+        name.decode(),
+        dimensions[:3],
+        dimensions[3:6],
+        dimensions[6],
+        tuple(given.cluster) if given.cluster[0] else None,
+        given.cluster_policy,
+        bool(given.cooperative),
+        bool(given.programmatic),
+        tuple(_arguments.split(facts.contents, values)),
+    )
 
 
 class Kernels:
@@ -71,6 +51,7 @@ class Kernels:
         self.functions: dict[str, tuple[list[Parameter], Callable[..., object]]] = {}
         self.sources: dict[str, Source] = {}  # by each kernel's bare name
         self.loaded: dict[str, list[int]] = {}  # the sizes of each kernel's arguments, by its symbol
+        self.variables: dict[str, Any] = {}  # of the module whose kernel is running
         self.errors = errors
 
     def register(self, name: str, signature: str, function: Callable[..., object]) -> None:
@@ -83,21 +64,42 @@ class Kernels:
         self.functions = {name: each for name, each in self.functions.items() if spell(name)[0] not in source.names}
         self.sources |= dict.fromkeys(source.names, source)
 
-    def describe(self, image: int, size: int, name: bytes, sizes: Any, capacity: int) -> int:
-        code = ctypes.string_at(image, size)
+    def describe_module(self, module: Any, address: int, size: int) -> int:
         try:
-            if code.startswith(b"\x7fELF"):
-                found = _cubin_sizes(code, name.decode())
-            else:
-                found = _ptx_sizes(code.decode(errors="replace"), name.decode())
-        except (IndexError, struct.error):
-            found = None
-        if found is None or len(found) > capacity or not all(0 < size < 4096 for size in found):
-            return -1
-        for index, size in enumerate(found):
-            sizes[index] = size
-        self.loaded[name.decode()] = found
-        return len(found)
+            image = _images.for_the_device(ctypes.string_at(address, size))
+            variables = list(_images.variables_in(image))
+        except (_images.NoBinary, *_DAMAGED) as error:
+            code = _NO_BINARY if isinstance(error, _images.NoBinary) else _INVALID_IMAGE
+            _native.give_reason(code, Unsupported(str(error)))
+            return code
+        _native.core().sim_set_image(module, image, len(image))
+        for name, nbytes, initial in variables:
+            if failure := _native.core().sim_add_variable(module, name.encode(), nbytes, initial):
+                return int(failure)
+        return 0
+
+    def describe_kernel(self, module: Any, name: bytes, facts: Any) -> bool:
+        try:
+            kernel = _images.kernel_in(ctypes.string_at(module.contents.image, module.contents.size), name.decode())
+        except _DAMAGED:
+            return False
+        if kernel is None or len(kernel.parameters) > _native.PARAMETER_LIMIT:
+            return False
+        if not all(0 < size <= _ARGUMENT_BYTES_LIMIT - offset for offset, size in kernel.parameters):
+            return False
+        found = facts.contents
+        found.count = len(kernel.parameters)
+        for index, parameter in enumerate(kernel.parameters):
+            found.offsets[index], found.sizes[index] = parameter
+        for fact in ("static_shared", "max_threads", "max_cluster", "needs_cluster", "block", "cluster"):
+            setattr(found, fact, getattr(kernel, fact))
+        self.loaded[name.decode()] = found.sizes[: found.count]
+        return True
+
+    def variable(self, name: str, dtype: str) -> Any:
+        if name not in self.variables:
+            raise LookupError(f"no kernel is running whose module has the variable {name!r}")
+        return _arguments.lend(self.variables[name].address, dtype, writable=True)
 
     def run_source(self, symbol: str, dimensions: Any, values: int) -> None:
         source = self.sources.get(spell(symbol)[0]) if self.sources else None
@@ -108,18 +110,26 @@ class Kernels:
         if not source.has_built(symbol):
             wanted = {name: sizes for name, sizes in self.loaded.items() if self.sources.get(spell(name)[0]) is source}
             source.build(wanted, symbol)
-        source.run(symbol, dimensions, values)
+        source.run(symbol, dimensions, values, self.variables)
 
-    def run(self, name: bytes, dimensions: Any, values: int) -> int:
+    def run_function(self, symbol: str, dimensions: Any, values: list[bytes]) -> None:
+        """Its signature may leave out the last arguments, such as those that Triton adds."""
+        parameters, function = self.functions[symbol]
+        if len(parameters) > len(values):
+            raise TypeError(f"{symbol} is registered with {len(parameters)} arguments, but takes {len(values)}")
+        function(tuple(dimensions[:3]), tuple(dimensions[3:6]), *map(_arguments.decode, parameters, values))
+
+    def run(self, module: Any, name: bytes, facts: Any, config: Any, values: int) -> int:
         try:
-            if name.decode() not in self.functions:
-                self.run_source(name.decode(), dimensions, values)
-                return 0
-            parameters, function = self.functions[name.decode()]
-            arguments = [_argument(each, values + index * _VALUE_BYTES) for index, each in enumerate(parameters)]
-            function(tuple(dimensions[:3]), tuple(dimensions[3:6]), *arguments)
+            self.variables = {each.name.decode(): each for each in module.contents.variables[: module.contents.count]}
+            if name.decode() in self.functions:
+                self.run_function(name.decode(), config.contents.dimensions, _arguments.split(facts.contents, values))
+            else:
+                self.run_source(name.decode(), config.contents.dimensions, values)
         except BaseException as error:
             self.errors.append(error.with_traceback(None))  # its frames hold arrays that are about to be freed
             _native.give_reason(_LAUNCH_FAILED, error)
             return _LAUNCH_FAILED
+        finally:
+            self.variables = {}
         return 0

@@ -11,8 +11,48 @@ from typing import Any
 
 from accelrt.errors import Unsupported
 
-DescribeKernel = CFUNCTYPE(c_int, c_void_p, c_size_t, c_char_p, POINTER(c_int), c_int)
-RunKernel = CFUNCTYPE(c_int, c_char_p, POINTER(c_uint), c_void_p)
+PARAMETER_LIMIT = 512
+SLOT_BYTES = 16
+
+
+class Variable(ctypes.Structure):
+    """sim_variable in sim.h."""
+
+    _fields_ = (("name", c_char_p), ("address", c_void_p), ("size", c_size_t), ("initial", c_void_p))
+
+
+class Module(ctypes.Structure):
+    """sim_module in sim.h."""
+
+    _fields_ = (("image", c_void_p), ("size", c_size_t), ("variables", POINTER(Variable)), ("count", c_size_t))
+
+
+class KernelFacts(ctypes.Structure):
+    """sim_kernel_facts in sim.h."""
+
+    _fields_ = (
+        ("count", c_int),
+        *((name, c_int * PARAMETER_LIMIT) for name in ("offsets", "sizes")),
+        *((name, c_int) for name in ("static_shared", "max_threads", "max_cluster", "needs_cluster")),
+        *((name, c_int * 3) for name in ("block", "cluster")),
+    )
+
+
+class LaunchConfig(ctypes.Structure):
+    """sim_launch_config in sim.h."""
+
+    _fields_ = (
+        ("dimensions", c_uint * 7),
+        ("cluster", c_uint * 3),
+        *((name, c_uint) for name in ("cluster_policy", "cooperative", "programmatic")),
+    )
+
+
+_LAUNCH = (c_char_p, POINTER(KernelFacts), POINTER(LaunchConfig), c_void_p)
+DescribeModule = CFUNCTYPE(c_int, POINTER(Module), c_void_p, c_size_t)
+DescribeKernel = CFUNCTYPE(c_int, POINTER(Module), c_char_p, POINTER(KernelFacts))
+RunKernel = CFUNCTYPE(c_int, POINTER(Module), *_LAUNCH)
+NoteLaunch = CFUNCTYPE(None, *_LAUNCH)
 DescribeModel = CFUNCTYPE(c_long, c_void_p, c_void_p, c_size_t)
 RunModel = CFUNCTYPE(c_int, c_long, POINTER(c_void_p))
 _Report = CFUNCTYPE(None, c_char_p, c_long)
@@ -33,8 +73,10 @@ class Settings(ctypes.Structure):
         *((name, c_long) for name in ("devices", "transfer_limit", "registered_aliases")),
         *((name, c_long) for name in ("cufile_version", "cufile_direct", "cufile_may_fall_back")),
         *((name, c_long) for name in ("nrt_minor", "nrt_cores", "nrt_family")),
+        ("describe_module", DescribeModule),
         ("describe_kernel", DescribeKernel),
         ("run_kernel", RunKernel),
+        ("note_launch", NoteLaunch),
         ("describe_model", DescribeModel),
         ("run_model", RunModel),
     )
@@ -52,6 +94,8 @@ def core() -> ctypes.CDLL:
     library.sim_failed.restype = library.sim_violations.restype = c_char_p
     library.sim_bytes_from.argtypes, library.sim_bytes_from.restype = (c_void_p,), c_size_t
     library.sim_device_bytes.argtypes, library.sim_device_bytes.restype = (c_void_p, c_size_t), c_void_p
+    library.sim_set_image.argtypes = (c_void_p, c_char_p, c_size_t)
+    library.sim_add_variable.argtypes = (c_void_p, c_char_p, c_size_t, c_char_p)
     library.sim_lend.argtypes = (c_void_p, c_size_t, c_bool)
     library.sim_failed_call.restype = library.sim_take_reason.restype = library.sim_run_compiled.restype = c_char_p
     return library

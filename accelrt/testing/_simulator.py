@@ -7,10 +7,12 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from accelrt._core import libraries, loader
 from accelrt.errors import Error
 from accelrt.testing import _native
+from accelrt.testing._kernels import Kernels, Launch, read_launch
 
 LIBRARIES = tuple(name for name, entry in libraries.LIBRARIES.items() if entry.simulated_soname)
 _PERMANENT = ("primary context", "default stream")
@@ -23,14 +25,14 @@ class Simulator:
     """
 
     def __init__(self, devices: int) -> None:
-        from accelrt.testing._kernels import Kernels
         from accelrt.testing._models import Models
 
         self.errors: list[BaseException] = []
         self._settings = settings = _native.Settings.in_dll(_native.core(), "sim")
         self._kernels, self._models = Kernels(self.errors), Models(settings, self.errors)
         settings.devices = devices
-        settings.describe_kernel = _native.DescribeKernel(self._kernels.describe)
+        settings.describe_module = _native.DescribeModule(self._kernels.describe_module)
+        settings.describe_kernel = _native.DescribeKernel(self._kernels.describe_kernel)
         settings.run_kernel = _native.RunKernel(self._kernels.run)
         settings.describe_model = _native.DescribeModel(self._models.describe)
         settings.run_model = _native.RunModel(self._models.run)
@@ -147,9 +149,26 @@ class Simulator:
     def register_kernel(self, name: str, signature: str, function: Callable[..., object]) -> None:
         """Run `function(grid, block, *arguments)` for each launch of that kernel.
 
-        A pointer arrives as a flat NumPy array, which reaches to the end of its allocation. Do not keep it.
+        A pointer arrives as a flat NumPy array, which reaches to the end of its allocation, and a tensor map as an
+        array of the tensor's shape. Do not keep either. A struct arrives as a tuple.
         """
         self._kernels.register(name, signature, function)
+
+    def variable(self, name: str, dtype: str) -> Any:
+        """For a registered function: a variable of the module whose kernel is running, as a flat NumPy array."""
+        return self._kernels.variable(name, dtype)
+
+    @contextmanager
+    def record_launches(self) -> Iterator[list[Launch]]:
+        """Give a list, which gets a Launch for each kernel that the driver is given in the block, by anyone."""
+        launches: list[Launch] = []
+        with _native.locked():
+            self._settings.note_launch = _native.NoteLaunch(lambda *given: launches.append(read_launch(*given)))
+        try:
+            yield launches
+        finally:
+            with _native.locked():
+                self._settings.note_launch = _native.NoteLaunch()
 
     def register_source(
         self,

@@ -57,6 +57,7 @@ def start(libraries: Iterable[str] = LIBRARIES, *, devices: int | None = None, t
 
     It has two CUDA devices unless the first call says otherwise. It refuses to start once a real driver is in use.
     With `torch=True`, before `import torch`, torch's CUDA tensors, streams and copies run on it too; its kernels raise.
+    Triton can then launch on it as well.
     """
     global _running
     from accelrt import _dl as dl

@@ -1,11 +1,13 @@
-"""Put a stand-in for the CUDA runtime where torch will find it first."""
+"""Put a stand-in for the CUDA runtime where torch will find it first, and the driver where Triton will."""
 
 import ctypes
 import importlib.util
+import os
 import re
 import sys
 from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from accelrt.errors import Error
 from accelrt.testing import _native
@@ -39,3 +41,12 @@ def install() -> None:
     """Global symbols win over those of a later library's own dependencies, so this needs no LD_PRELOAD."""
     for name in ("cuda", "cudart"):
         ctypes.CDLL(_native.path_of(name), ctypes.RTLD_GLOBAL)
+    os.environ["TRITON_LIBCUDA_PATH"] = _driver_folder().name
+
+
+@cache
+def _driver_folder() -> TemporaryDirectory[str]:
+    """Triton links its launcher to a file of this name. The folder lasts until the process ends."""
+    folder = TemporaryDirectory(prefix="accelrt-")
+    os.symlink(_native.path_of("cuda"), os.path.join(folder.name, "libcuda.so.1"))
+    return folder

@@ -15,6 +15,8 @@ const int accelrt_stand_in = 1;
 int null_host_is_pinned;
 int null_execute_microseconds;
 int null_workspace_bytes;
+int null_parameter_count = 3;
+int null_narrow_parameter = -1; /* it has 4 bytes, and the others 8 */
 
 #define HANDLE ((void *)0x1000)
 #define MAKES(status, name, type, ...) \
@@ -29,6 +31,8 @@ MAKES(CUresult, cuStreamCreateWithPriority, CUstream, unsigned int flags, int pr
 MAKES(CUresult, cuEventCreate, CUevent, unsigned int flags)
 MAKES(CUresult, cuModuleLoadDataEx, CUmodule, const void *image, unsigned int count, CUjit_option *options,
       void **values)
+MAKES(CUresult, cuModuleLoadData, CUmodule)
+MAKES(CUresult, cuGraphInstantiateWithFlags, CUgraphExec, CUgraph graph, unsigned long long flags)
 MAKES(CUresult, cuModuleGetFunction, CUfunction, CUmodule module, const char *name)
 MAKES(CUresult, cuLibraryLoadData, void *)
 MAKES(CUresult, cuLibraryGetKernel, void *)
@@ -40,30 +44,51 @@ CUresult cuDeviceGetCount(int *count) { return *count = 1, 0; }
 CUresult cuDeviceGet(CUdevice *device, int ordinal) { return *device = 0; }
 CUresult cuCtxGetDevice(CUdevice *device) { return *device = 0; }
 CUresult cuDeviceGetName(char *name, int capacity, CUdevice device) { return strcpy(name, "null"), 0; }
-CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) { return *value = 1024, 0; }
 CUresult cuCtxGetCurrent(CUcontext *context) { return *context = current, 0; }
 CUresult cuCtxSetCurrent(CUcontext context) { return current = context, 0; }
 CUresult cuCtxPushCurrent_v2(CUcontext context) { return beneath = current, current = context, 0; }
 CUresult cuCtxPopCurrent_v2(CUcontext *context) { return current = beneath, beneath = NULL, 0; }
 CUresult cuStreamGetCtx(CUstream stream, CUcontext *context) { return *context = HANDLE, 0; }
+
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
+    switch (attribute) {
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return *value = 9, 0;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return *value = 0;
+    default: return *value = 1024, 0;
+    }
+}
+
+static CUstream capturing;
+static uint64_t capture_count;
+
+CUresult cuStreamBeginCapture_v2(CUstream stream, CUstreamCaptureMode mode) {
+    return capturing = stream, capture_count++, 0;
+}
+CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) { return capturing = NULL, *graph = HANDLE, 0; }
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
+    return *status = stream && stream == capturing, 0;
+}
 CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus *status, uint64_t *id, CUgraph *graph,
                                    const CUgraphNode **dependencies, size_t *dependency_count) {
-    return *status = CU_STREAM_CAPTURE_STATUS_NONE, 0;
+    return *id = capture_count, cuStreamIsCapturing(stream, status);
 }
+
 CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfunction function) {
-    return *value = 1024, 0;
+    return *value = attribute == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK ? 1024 : 0, 0;
 }
 
 CUresult cuFuncGetParamInfo(CUfunction function, size_t index, size_t *offset, size_t *size) {
-    return *size = 8, index < 3 ? 0 : CUDA_ERROR_INVALID_VALUE;
+    *size = (int)index == null_narrow_parameter ? 4 : 8;
+    return (int)index < null_parameter_count ? 0 : CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size) {
-    static CUdeviceptr next = 1 << 20;
+    static CUdeviceptr next = 1ull << 46;
     return *address = __atomic_fetch_add(&next, (size / 256 + 1) * 256, __ATOMIC_RELAXED), 0;
 }
 
 CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdeviceptr address) {
+    if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER) return *(CUdeviceptr *)value = address, 0;
     return null_host_is_pinned ? *(int *)value = CU_MEMORYTYPE_HOST, 0 : CUDA_ERROR_INVALID_VALUE;
 }
 

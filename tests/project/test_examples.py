@@ -73,6 +73,16 @@ def test_kernel_graph():
     assert "match NumPy" in example("kernel_graph").stdout
 
 
+def test_triton_graph(torch):
+    assert "match NumPy" in example("triton_graph").stdout
+
+
+@pytest.mark.vendor
+def test_numba_loop():
+    pytest.importorskip("numba")
+    assert "7 chunks match NumPy" in example("numba_loop").stdout
+
+
 def test_kv_cache(torch):
     assert "8 blocks came back intact" in example("kv_cache").stdout
 

@@ -24,9 +24,15 @@ TYPEDEFS = {
 ONLY_TAGGED = {"cufile": "typedef enum CUfileFileHandleType CUfileFileHandleType;"}
 # A vendor adds its newest values before these.
 FLOATING = {"CU_FILE_IO_MAX_ERROR"}
-CUFILE_STATISTICS = {
-    f"cuFile{name}" for name in ("GetStatsLevel", "SetStatsLevel", "StatsStart", "StatsStop", "GetStatsL3")
-}
+
+
+def optional_symbols(name):
+    return set(symbols(name)) - set(symbols(name, required_only=True))
+
+
+def preprocessed(name, *options):
+    source = "".join(f"#include <{header}>\n" for header in HEADERS[name])
+    return run(["cc", "-E", "-x", "c", "-", *options, *include_flags(name)], input=source).stdout
 
 
 def measured_fields(records, record, path=""):
@@ -87,12 +93,22 @@ def test_nvidia_headers(name, tmp_path):
 @pytest.mark.simulator
 @pytest.mark.parametrize("name", ["cuda", *IN_WHEELS])
 def test_cuda_12_headers(name, tmp_path):
-    """They may lack the newest error codes, cuFile's statistics and the batch of copies, and nothing else."""
-    flags = include_flags(name)
-    source = "".join(f"#include <{header}>\n" for header in HEADERS[name])
-    words = set(re.findall(r"\w+", run(["cc", "-E", "-x", "c", "-", *flags], input=source).stdout))
-    ignored = {*ENUMS[LIBRARIES[name].status_type], "CUfilePerGpuStats_t"} - words
-    assert_declarations_match(name, flags, tmp_path, ignored, {*CUFILE_STATISTICS, "cuMemcpyBatchAsync_v2"} - words)
+    """They may lack the newest error codes, the batch of copies and cuFile's optional parts, and nothing else."""
+    flags, library = include_flags(name), abi.read_library(name)
+    words = set(re.findall(r"\w+", preprocessed(name, "-dD")))
+    ignored, absent = set(ENUMS[LIBRARIES[name].status_type]), {"cuMemcpyBatchAsync_v2"}
+    if name == "cufile":
+        ignored |= {word for item in library.types for word in (item.name, *getattr(item, "members", ()))} - {""}
+        absent = optional_symbols(name)
+    ignored = {word for word in ignored - words if not word.startswith("accelrt_")}
+    assert_declarations_match(name, flags, tmp_path, ignored, absent - words)
+
+
+@pytest.mark.vendor
+@pytest.mark.simulator
+def test_raw_has_all_of_cufile():
+    declared = set(re.findall(r"\b(cuFile\w+) ?\(", preprocessed("cufile"))) - {"cuFileDriverClose"}  # the old ABI
+    assert len(declared) > 40 and declared <= set(symbols("cufile"))
 
 
 @pytest.mark.vendor
@@ -101,7 +117,7 @@ def test_cuda_12_headers(name, tmp_path):
 def test_nvidia_libraries_export_every_symbol(name):
     library = wheel_library(name)
     of_cuda_12 = library.parent.parent.name == name
-    assert set(missing_symbols(name, library)) <= (CUFILE_STATISTICS if of_cuda_12 else set())
+    assert set(missing_symbols(name, library)) <= (optional_symbols(name) if of_cuda_12 and name == "cufile" else set())
 
 
 @pytest.mark.vendor

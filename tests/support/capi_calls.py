@@ -22,7 +22,7 @@ def address_of(capsule):
 
 
 def capi_source():
-    return re.sub(r"#.*", "", (ROOT / "accelrt/capi.pxd").read_text())
+    return re.sub(r" *#.*", "", (ROOT / "accelrt/capi.pxd").read_text())
 
 
 def declarations():

@@ -1,11 +1,21 @@
 # The threads that run pieces.
 
 from accelrt._core.threads cimport pthread_cond_signal, pthread_cond_wait, pthread_mutex_lock, pthread_mutex_unlock
-from accelrt._io.threads cimport start_thread, thread_setting
+from accelrt._io.threads cimport copier_count, start_thread, thread_setting
 
 cdef enum:
     LEAST_WORKERS = 4  # that ACCELRT_IO_THREADS leaves for separate calls
     WORKER_STACK_BYTES = 1 << 20
+
+
+cdef void wake_if_needed(Activity* now) noexcept nogil:
+    """Only as many are woken at once as the other CPUs can start. Each then wakes the next, if there is still work.
+
+    That takes the waking off the thread that submits, and short pieces are done before most of it is needed.
+    """
+    if now.sleeping and now.for_workers.count > now.available - now.sleeping and now.wakings < max(copier_count() - 1, 1):
+        now.sleeping, now.wakings = now.sleeping - 1, now.wakings + 1
+        pthread_cond_signal(&now.work_posted)
 
 
 cdef void* work(void* argument) noexcept nogil:
@@ -22,6 +32,7 @@ cdef void* work(void* argument) noexcept nogil:
             continue
         piece = collect(&now.for_workers)
         now.available -= 1
+        wake_if_needed(now)
         carry_out(scheduler, piece)
         now.available += 1
         piece.job.on_workers -= 1
@@ -44,6 +55,4 @@ cdef bint add_worker(Scheduler* scheduler) noexcept nogil:
 cdef void give_to_worker(Activity* now, Piece* piece) noexcept nogil:
     piece.job.on_workers += 1
     post(&now.for_workers, piece)
-    if now.sleeping and now.for_workers.count > now.available - now.sleeping:
-        now.sleeping, now.wakings = now.sleeping - 1, now.wakings + 1
-        pthread_cond_signal(&now.work_posted)
+    wake_if_needed(now)

@@ -2,6 +2,7 @@ cimport cython
 from libc.stdint cimport uint64_t
 
 from accelrt._core.status cimport Status
+from accelrt.cuda._context cimport ContextState
 from accelrt.cuda._order.ledger cimport Ledger
 
 
@@ -11,7 +12,8 @@ cdef class Capture:
     cdef bint ended
     cdef dict held           # each memory that its work uses, and the ledger of the last such use
     cdef list members        # the ledgers of the streams that accelrt has seen in it, each entered until it ends
-    cdef object workspace    # allocated beforehand for whoever first needs one, or None
+    cdef ContextState* context  # of the stream that began it, if accelrt did; or else NULL
+    cdef list workspaces     # those that it shares with other graphs
     cdef uint64_t* released  # the driver sets it when another library's graph is gone; NULL for accelrt's own
 
     cdef int admit(self, Ledger ledger) except -1

@@ -27,7 +27,7 @@ cdef dict captures = {}
 @cython.final
 cdef class Capture:
     def __cinit__(self):
-        self.held, self.members = {}, []
+        self.held, self.members, self.workspaces = {}, [], []
 
     def __dealloc__(self):
         if self.released != NULL and atomic_load(self.released):  # until then the driver may write to it
@@ -70,7 +70,7 @@ cdef class Capture:
 
 cdef Capture new_capture(Ledger origin, Status number):
     cdef Capture capture = Capture.__new__(Capture)
-    capture.number = number
+    capture.number, capture.context = number, origin.state.context
     capture.admit(origin)
     with setup_lock():
         if number in captures:  # another thread's work got there first

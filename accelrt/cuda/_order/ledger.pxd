@@ -2,6 +2,7 @@ cimport cython
 from libc.stdint cimport int64_t, uint64_t
 
 from accelrt._core.ranges cimport StampedRanges
+from accelrt._core.span cimport Place
 from accelrt._core.status cimport Status
 from accelrt._core.threads cimport atomic_load
 from accelrt.cuda._context cimport ContextState
@@ -21,6 +22,7 @@ cdef class Hold:
     cdef object owner   # keeps the bytes; None for a Tracked memory that is still alive
     cdef char* ptr
     cdef int64_t extent
+    cdef bytes parts    # the Places within those bytes that are meant; None for all of them
     cdef int64_t epoch
 
 
@@ -47,7 +49,7 @@ cdef class Ledger:
     cdef bint vouched       # its handle has been given to accelrt since a wrapper was last closed
     cdef uint64_t wrappers
     cdef uint64_t finished  # the stream is destroyed, and its work done
-    cdef int64_t workspace_bytes  # what a capture on it should have ready
+    cdef dict workspaces    # weakly, the one that the graphs of each handle on this stream share
 
     cdef int64_t epoch
     cdef int64_t last_used  # the newest epoch with noted work
@@ -91,10 +93,17 @@ cdef class Tracked:
     cdef int64_t epoch
     cdef dict earlier    # the epoch of its last use in each other ledger, or None
     cdef bint exposed    # others know its address
+    cdef tuple groups    # each of these Tracked stands for it, so their uses are its own too; or None
+    cdef bytes parts     # if it stands for others, their Places; or None
+    cdef Place hull      # of those
 
+    cdef Hold hold_until(self, int64_t epoch, object owner)
     cdef int note(self, Ledger ledger) except -1
+    cdef int list_uses(self) except -1
     cdef int expose(self) except -1
-    cdef Ledger latest(self)
+    cdef int stand_for(self, list members) except -1
+    cdef int leave_group(self, Tracked group) except -1
+    cdef list latest(self)
     cdef dict uses(self)
     cdef bint await_only_use(self) except -1
     cdef int hand_over(self) except -1

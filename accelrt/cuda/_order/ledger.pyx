@@ -6,6 +6,9 @@ wait returns, `done` may rise to it. A Tracked memory knows its last epoch in ev
 and a ledger does not refer back, so there is no cycle. If the memory is dropped first, it hands itself over to those
 ledgers as an orphan. Another library's array cannot do that, so it is held from the start. A hold goes when its epoch
 is done, and whoever gives up a stream's last use waits for it first.
+
+A graph has thousands of memories, and a kernel reaches its module's variables. So one Tracked may stand for a group of
+others, and a use of the whole group is noted once.
 """
 
 cimport cython
@@ -32,7 +35,9 @@ from accelrt.raw cimport CU_STREAM_NON_BLOCKING, CU_STREAM_PER_THREAD
 
 from _thread import _local
 
-from accelrt.errors import Busy, Error
+from accelrt.errors import Busy
+
+include "tracked.pxi"
 
 cdef enum:
     CHECKPOINT_LIMIT = 8
@@ -56,6 +61,29 @@ cdef Hold new_hold(object source, object owner, char* ptr, int64_t extent, int64
     cdef Hold hold = Hold.__new__(Hold)
     hold.source, hold.owner, hold.ptr, hold.extent, hold.epoch = source, owner, ptr, extent, epoch
     return hold
+
+
+cdef bint covers(Hold hold, const char* ptr, int64_t extent) noexcept:
+    if max(hold.ptr, <char*>ptr) >= min(hold.ptr + hold.extent, <char*>ptr + extent):
+        return False
+    if hold.parts is None:
+        return True
+    cdef const Place* parts = <Place*><char*>hold.parts
+    cdef Place part
+    for part in parts[:len(hold.parts) // sizeof(Place)]:
+        if part.ptr < ptr + extent and ptr < part.ptr + part.nbytes:
+            return True
+    return False
+
+
+cdef int stamp_hold(StampedRanges index, Hold hold) except -1:
+    if hold.parts is None:
+        return index.stamp(hold.ptr, hold.extent, hold.epoch)
+    cdef const Place* parts = <Place*><char*>hold.parts
+    cdef Place part
+    for part in parts[:len(hold.parts) // sizeof(Place)]:
+        index.stamp(part.ptr, part.nbytes, hold.epoch)
+    return 0
 
 
 cdef inline object identity(object thing):
@@ -102,7 +130,7 @@ cdef Status enter_unless_finished(Ledger ledger) noexcept nogil:
 @cython.final
 cdef class Ledger:
     def __cinit__(self):
-        self.epoch, self.held, self.checkpoints, self.vouched = 1, {}, [], True
+        self.epoch, self.held, self.checkpoints, self.workspaces, self.vouched = 1, {}, [], {}, True
         self.state.ledger = <PyObject*>self
 
     def __dealloc__(self):
@@ -162,7 +190,7 @@ cdef class Ledger:
             self.held[key] = hold
             holding.add(self)
             if self.index is not None:
-                self.index.stamp(hold.ptr, hold.extent, hold.epoch)
+                stamp_hold(self.index, hold)
             if exposed:
                 self.lowest = min(self.lowest, hold.ptr) if self.lowest != NULL else hold.ptr
                 self.highest = max(self.highest, hold.ptr + hold.extent)
@@ -182,8 +210,8 @@ cdef class Ledger:
                 return self.index.highest(ptr, extent)
             self.scans += 1
             for hold in self.held.values():
-                if max(hold.ptr, <char*>ptr) < min(hold.ptr + hold.extent, <char*>ptr + extent):
-                    epoch = max(epoch, hold.epoch)
+                if hold.epoch > epoch and covers(hold, ptr, extent):
+                    epoch = hold.epoch
         return epoch
 
     cdef int index_holds(self) except -1:
@@ -191,7 +219,7 @@ cdef class Ledger:
         cdef Hold hold
         with cython.critical_section(self):
             for hold in self.held.values():
-                index.stamp(hold.ptr, hold.extent, hold.epoch)
+                stamp_hold(index, hold)
             self.index = index
         return 0
 
@@ -499,98 +527,3 @@ cdef bint reclaim_waiting() except -1:
 def release_foreign():
     """Let go of what other libraries' streams hold, so that a test can count what is left."""
     wait_for_holds(False)
-
-
-cdef class Tracked:
-    """Memory, or a handle, that knows every stream that may still be using it."""
-
-    cdef int note(self, Ledger ledger) except -1:
-        cdef int64_t epoch = ledger.epoch
-        cdef Ledger previous
-        with cython.critical_section(self):
-            if self.earlier is None and self.ledger is not None and self.ledger is not ledger:
-                created = {}  # which can run finalizers, and so other threads
-                self.earlier = created if self.earlier is None else self.earlier
-            previous = self.ledger
-            if previous is ledger:
-                epoch = max(epoch, self.epoch)
-            elif previous is not None and self.epoch > previous.done:
-                self.earlier[previous] = self.epoch
-            self.ledger, self.epoch = ledger, epoch
-        with cython.critical_section(ledger):
-            ledger.last_used, ledger.vouched = max(ledger.last_used, epoch), True
-        if self.exposed:
-            ledger.file_hold(identity(self), new_hold(None, None, self.ptr, self.nbytes, epoch), True)
-        if self.earlier is not None and previous is not ledger:
-            forget_finished(self, ledger)
-        return 0
-
-    cdef int expose(self) except -1:
-        """From now on its bytes may be reached by way of other objects, so ledgers list them."""
-        cdef Ledger ledger
-        if not self.exposed:
-            self.exposed = True
-            for ledger, epoch in self.uses().items():
-                ledger.file_hold(identity(self), new_hold(None, None, self.ptr, self.nbytes, epoch), True)
-        return 0
-
-    cdef Ledger latest(self):
-        """The ledger of its latest use, even a finished one; or None."""
-        with cython.critical_section(self):
-            return self.ledger
-
-    cdef dict uses(self):
-        """The epoch of its last use in each ledger that is not known to be done with it."""
-        cdef dict found = {}
-        cdef Ledger ledger
-        with cython.critical_section(self):
-            if self.earlier is not None:
-                for ledger, epoch in self.earlier.items():
-                    if epoch > ledger.done:
-                        found[ledger] = epoch
-            if self.ledger is not None and self.epoch > self.ledger.done:
-                found[self.ledger] = self.epoch
-        return found
-
-    cdef bint await_only_use(self) except -1:
-        """The usual case: wait for the one stream that uses it. False, having done nothing, if there is more to it."""
-        cdef Ledger ledger
-        cdef int64_t epoch
-        with cython.critical_section(self):
-            if self.exposed or self.earlier:
-                return False
-            ledger, epoch = self.ledger, self.epoch
-        if ledger is not None:
-            ledger.wait_through(epoch)
-        return True
-
-    cdef int hand_over(self) except -1:
-        """Its finalizer calls this. The ledgers that still use it bring it back to life, until they are done."""
-        cdef Ledger ledger
-        if self.ledger is None or (self.earlier is None and self.epoch <= self.ledger.done):
-            return 0
-        cdef dict uses = self.uses()
-        self.ledger = self.earlier = None
-        for ledger, epoch in uses.items():
-            ledger.file_hold(identity(self), new_hold(None, self, self.ptr, self.nbytes, epoch), self.exposed)
-        return 0
-
-
-cdef int forget_finished(Tracked memory, Ledger latest) except -1:
-    """Keep `earlier` short, though streams come and go."""
-    cdef Ledger ledger
-    with cython.critical_section(memory):
-        if memory.ledger is latest and memory.earlier.pop(latest, None) is not None:
-            return 0
-        if not memory.earlier or len(memory.earlier) % CROWD:
-            return 0
-        ledgers = list(memory.earlier)
-    try:
-        thin_out(ledgers)
-    except Error:  # the operation's other arrays must still be noted, and a later wait reports the failure
-        pass
-    for ledger in ledgers:
-        with cython.critical_section(memory):
-            if memory.earlier is not None and memory.earlier.get(ledger, INT64_MAX) <= ledger.done:
-                del memory.earlier[ledger]
-    return 0

@@ -74,7 +74,7 @@ cdef class Waits:
 
     cdef int add_memory(self, Memory memory, bint guess) except -1:
         """With `guess`, also the streams that a consumer may have moved to since it named one."""
-        cdef Ledger latest = memory.latest()
+        cdef Ledger latest
         if memory in self.consumers:
             return 0
         consumers = self.consumers[memory] = memory.known_consumers()
@@ -85,8 +85,9 @@ cdef class Waits:
             self.add_stream(producer)
         self.add_uses(uses_of_bytes(memory.ptr, memory.nbytes))
         # Whoever has its address may have enqueued more behind accelrt's last use.
-        if latest is not None and latest.is_valid() and latest.is_reachable():
-            self.if_possible.add(latest)
+        for latest in memory.latest():
+            if latest.is_valid() and latest.is_reachable():
+                self.if_possible.add(latest)
         return self.add_consumers(memory, consumers, guess)
 
     cdef int add_consumers(self, Memory memory, dict consumers, bint guess) except -1:

@@ -8,6 +8,7 @@
 #     finally:
 #         end_operands(&operands)
 
+cimport cython
 from cpython.object cimport PyObject
 from cpython.ref cimport Py_INCREF, Py_XDECREF
 from libc.stdint cimport int64_t
@@ -20,7 +21,7 @@ from accelrt.cuda._context cimport ContextState, activate, restore
 from accelrt.cuda._memory cimport Memory
 from accelrt.cuda._order.ledger cimport Ledger, after_work, ledger_of, note_use
 from accelrt.cuda._order.stream_steps cimport StreamState, capture_of, explicit
-from accelrt.raw cimport CUstream
+from accelrt.raw cimport CUevent, CUstream
 
 cdef enum:
     MAX_OPERANDS = 128
@@ -72,7 +73,6 @@ cdef struct Operand:
 
 cdef struct Operands:
     StreamState* stream
-    PyObject* many    # a borrowed tuple of more memories, as a graph has; or NULL
     int count
     Operand* items    # `room`, unless an operation brings more
     Producers producers
@@ -122,7 +122,7 @@ cdef inline int begin_operands(Operands* operands, StreamState* stream) except -
     """Each array is referenced from the moment that it is taken until end_operands."""
     if stream == NULL:  # an object that was never initialised
         check(refused(CLOSED))
-    operands.stream, operands.many, operands.count, operands.producers.count = stream, NULL, 0, 0
+    operands.stream, operands.count, operands.producers.count = stream, 0, 0
     operands.items = operands.room
     return 0
 
@@ -160,7 +160,6 @@ cdef inline Status run_alone(Resource* resource, StreamState* stream, Enqueue st
 cdef inline int hold_operands(Operands* operands) except -1:
     cdef Ledger ledger = ledger_of(operands.stream)
     cdef Operand* operand
-    cdef Memory memory
     cdef bint took_holds = False
     cdef int index
     for index in range(operands.count):
@@ -170,9 +169,6 @@ cdef inline int hold_operands(Operands* operands) except -1:
         else:
             ledger.hold(<object>operand.source, <object>operand.owner, operand.ptr, operand.extent)
             took_holds = True
-    if operands.many != NULL:
-        for memory in <tuple>operands.many:
-            note_use(ledger, memory)
     return after_work(ledger, took_holds)
 
 
@@ -191,7 +187,21 @@ cdef inline int enqueue(Operands* operands, Resource* resource, Enqueue step, vo
     return <int>check(status)
 
 
-# Device memory that belongs to one graph, so that a launch shares no workspace with other work.
+# Graphs that share a workspace take turns with it.
+cdef struct Turn:
+    Lock lock
+    CUevent event    # after the last launch
+    CUstream stream  # of that launch, or NULL
+
+
+@cython.final
+cdef class Workspace:
+    cdef Memory memory
+    cdef Turn turn
+    cdef object __weakref__
+
+
+# Device memory for a handle's calls in one capture. No work outside a graph uses it.
 cdef struct Scratch:
     Status capture
     char* ptr

@@ -1,16 +1,14 @@
 """The slow paths of work.pxd, which captures and other libraries' arrays take."""
 
-cimport cython
-
 from accelrt._core.lock cimport lock_acquire, lock_release
 from accelrt._core.span cimport HOST, exchange_api
-from accelrt._core.status cimport stash_exception
 from accelrt.cuda._context cimport ContextState, activate_relaxed, primary_context
-from accelrt.cuda._memory cimport UNNAMED_STREAM, Memory, allocate, borrow_memory
+from accelrt.cuda._memory cimport UNNAMED_STREAM, Memory, borrow_memory
 from accelrt.cuda._order.capture cimport Capture, capture_on
 from accelrt.cuda._order.ledger cimport Ledger, ledger_of
 
 include "producers.pxi"
+include "workspaces.pxi"
 
 
 cdef int add_foreign_stream(Operands* operands, int device, CUstream handle) except -1:
@@ -76,28 +74,3 @@ cdef Status section_enter(Section* section) noexcept nogil:
         return leave(&section.resource, status)
     section.token = activate_relaxed(section.stream.context)
     return 0 if section.token >= 0 else section_leave(section, section.token)
-
-
-# A section's scratch memory, which its first call in each capture renews.
-
-cdef int take_scratch(Section* section, Status number, int64_t nbytes) except -1:
-    cdef Ledger ledger = ledger_of(section.stream)
-    cdef Capture capture = capture_on(ledger, number)
-    cdef Memory memory = None
-    with cython.critical_section(capture):
-        if capture.workspace is not None and (<Memory>capture.workspace).nbytes == nbytes:
-            if (<Memory>capture.workspace).context == section.stream.context:
-                memory, capture.workspace = capture.workspace, None
-    if memory is None:
-        memory = allocate(section.stream.context, nbytes, False)
-    capture.held[memory] = ledger
-    section.scratch = Scratch(number, memory.ptr, nbytes)
-    return 0
-
-
-cdef Status renew_scratch(Section* section, Status capture, int64_t nbytes) noexcept nogil:
-    with gil:
-        try:
-            return take_scratch(section, capture, nbytes)
-        except BaseException as error:
-            return stash_exception(error)

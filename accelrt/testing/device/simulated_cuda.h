@@ -18,6 +18,8 @@
 #define __constant__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
+#define __cluster_dims__(...)
+#define __maxnreg__(...)
 #define __grid_constant__
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __assert_fail sim_assert_fail
@@ -109,6 +111,8 @@ inline int __syncthreads_count(int vote) { return (uint32_t)sim_barrier(vote); }
 inline int __syncthreads_or(int vote) { return __syncthreads_count(vote) != 0; }
 inline int __syncthreads_and(int vote) { return __syncthreads_count(!vote) == 0; }
 inline void __syncwarp(unsigned mask = ~0u) { sim::from_lane(mask, 0, 0); }
+inline void cudaGridDependencySynchronize() {}
+inline void cudaTriggerProgrammaticLaunchCompletion() {}
 inline void __threadfence() {}
 inline void __threadfence_block() {}
 inline void __threadfence_system() {}
@@ -212,29 +216,40 @@ template <typename T> T inverse_root(T x) { return 1 / sqrt(x); }
 #define __cosf cosf
 #define __sincosf sincosf
 
-// How the simulator calls a kernel: each argument has a slot of its own.
+// How the simulator calls a kernel: each argument starts a slot of its own.
 namespace sim {
 constexpr size_t SLOT_BYTES = 16;
 
-template <typename T> T argument(const char *slots, size_t number) {
+template <typename T> T argument(const char *slot) {
     T value;
-    memcpy((void *)&value, slots + number * SLOT_BYTES, sizeof value);
+    memcpy((void *)&value, slot, sizeof value);
     return value;
 }
 
-template <typename T> void lend(T) {}
 template <typename T> void lend(T *pointer) {
     using Element = std::conditional_t<std::is_void_v<T>, char, T>;
     if (sim_bytes_from((const void *)pointer)) sim_lend((const void *)pointer, sizeof(Element), !std::is_const_v<T>);
 }
 
+// Any word of a struct may be a pointer.
+template <typename T> void lend(T value) {
+    for (size_t at = 0; std::is_class_v<T> && at + sizeof(void *) <= sizeof value; at += sizeof(void *))
+        lend(argument<char *>((const char *)&value + at));
+}
+
 template <size_t... sizes> struct Launch {
+    static constexpr size_t offset(size_t number) {
+        size_t all[] = {sizes..., 0}, total = 0;
+        while (number--) total += (all[number] + SLOT_BYTES - 1) / SLOT_BYTES * SLOT_BYTES;
+        return total;
+    }
+
     template <typename... Types, size_t... numbers>
     static void unpack(void (*kernel)(Types...), const char *slots, bool lends, std::index_sequence<numbers...>) {
         static_assert(std::is_same_v<Launch, Launch<sizeof(Types)...>>,
                       "the source's kernel does not take the arguments of the code that was loaded");
-        if (lends) (lend(argument<Types>(slots, numbers)), ...);
-        else kernel(argument<Types>(slots, numbers)...);
+        if (lends) (lend(argument<Types>(slots + offset(numbers))), ...);
+        else kernel(argument<Types>(slots + offset(numbers))...);
     }
 
     template <typename... Types> static void call(void (*kernel)(Types...), const char *slots, bool lends) {

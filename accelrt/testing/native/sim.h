@@ -22,7 +22,7 @@ static inline void sim_end_python_scope(bool *scope) { sim_leave_python(); }
 
 /* guests.c */
 extern __thread bool sim_guest; /* set while the runtime's stand-in calls the driver */
-bool sim_is_guest_code(const void *address);
+bool sim_is_guest_code(const void *address); /* torch's, or Triton's */
 void sim_refuse_guest_kernels(const void *caller); /* if that is torch, it does not return: hold no lock */
 #define SIM_NO_KERNELS \
     "accelrt's simulator does not run torch's kernels: compute on the CPU, and copy contiguous tensors"
@@ -70,6 +70,36 @@ int sim_fail(int code, const char *format, ...) __attribute__((format(printf, 2,
 int sim_violation(int code, const char *format, ...) __attribute__((format(printf, 2, 3)));
 int sim_failure(int code); /* for the reason that this call has already given, if any */
 
+/* modules.c: what Python reads from device code. testing/_native.py declares these structs too. */
+typedef struct {
+    char *name;
+    void *address;
+    size_t size;
+    void *initial; /* NULL for zeros */
+} sim_variable;
+
+typedef struct {
+    char *image; /* PTX or a cubin, and never a fatbin */
+    size_t size;
+    sim_variable *variables;
+    size_t variable_count;
+} sim_module;
+
+enum { SIM_PARAMETER_LIMIT = 512 };
+typedef struct {
+    int count, offsets[SIM_PARAMETER_LIMIT], sizes[SIM_PARAMETER_LIMIT];
+    int static_shared, max_threads, max_cluster, needs_cluster, block[3], cluster[3]; /* 0 where the code is silent */
+} sim_kernel_facts;
+
+/* Each argument starts at a multiple of SIM_SLOT_BYTES. */
+enum { SIM_SLOT_BYTES = 16 };
+typedef struct {
+    unsigned dimensions[7]; /* grid, block, shared memory */
+    unsigned cluster[3], cluster_policy, cooperative, programmatic;
+} sim_launch_config;
+
+void sim_clear_module(sim_module *module);
+
 /* What accelrt.testing sets, in the order of its own declaration. */
 typedef struct {
     long devices;
@@ -82,8 +112,12 @@ typedef struct {
     long nrt_cores;
     long nrt_family;
     /* Python's part: it reads kernels and NEFFs, and runs the functions that stand for them. */
-    int (*describe_kernel)(const void *image, size_t size, const char *name, int *sizes, int capacity);
-    int (*run_kernel)(const char *name, const unsigned *dimensions, const void *arguments);
+    int (*describe_module)(sim_module *module, const void *image, size_t size);
+    int (*describe_kernel)(const sim_module *module, const char *name, sim_kernel_facts *facts);
+    int (*run_kernel)(const sim_module *module, const char *name, const sim_kernel_facts *facts,
+                      const sim_launch_config *config, const void *arguments);
+    void (*note_launch)(const char *name, const sim_kernel_facts *facts, const sim_launch_config *config,
+                        const void *arguments); /* or NULL */
     long (*describe_model)(void *model, const void *neff, size_t size);
     int (*run_model)(long key, void **buffers);
 } sim_settings;
@@ -91,6 +125,7 @@ extern sim_settings sim;
 
 /* handles.c: a handle is a number that is never used twice, so a stale one is always caught */
 void *sim_new(const char *kind, size_t size, void *handle_out);
+void *sim_new_internal(const char *kind, size_t size, void *handle_out); /* in no tally */
 void *sim_find(const char *kind, const void *handle);
 void *sim_get(const char *kind, const void *handle); /* a miss is a violation */
 void *sim_next(const char *kind, size_t *position);
@@ -236,7 +271,7 @@ CUresult sim_drain(CUcontext context); /* it leaves a failure of the work to the
 
 /* captures.c: what a capture records, and what it forbids */
 typedef struct {
-    enum { SIM_WORK, SIM_RECORD, SIM_WAIT } kind;
+    enum { SIM_WORK, SIM_RECORD, SIM_WAIT, SIM_EXTERNAL_RECORD } kind; /* the last has its event as the payload */
     size_t branch; /* one for each stream of the capture, with its origin first */
     size_t record; /* the node that a wait is for */
     sim_job job;

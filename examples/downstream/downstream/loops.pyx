@@ -27,7 +27,10 @@ def multiply_file(file, blas, chunk, weights, out):
         with nogil:
             while True:
                 # capi orders nothing, so the last product must be done before its chunk is read over.
-                status = capi.stream_synchronize(stream) or capi.file_read(
+                status = capi.stream_synchronize(stream)
+                if status < 0:
+                    break
+                status = capi.file_read(
                     source, x.ptr, min(x.shape[0], y.shape[0] - done) * width * 4, done * width * 4, x.device
                 )
                 rows = <int>(status // (width * 4))

@@ -17,9 +17,6 @@ void sim_start_reason(void);
 const char *sim_given_reason(void); /* since sim_start_reason */
 void sim_forget_reasons(void);
 
-/* handles.c */
-void *sim_new_internal(const char *kind, size_t size, void *handle_out); /* in no tally */
-
 /* memory.c */
 extern const char *const sim_block_names[];
 size_t sim_bytes_from(const void *address);

@@ -1,5 +1,5 @@
-/* torch is a guest. Its calls are checked like any other, but it may hold the GIL, tests do not count or fail its
-   calls, and what it keeps is no leak. */
+/* torch and Triton are guests. Their calls are checked like any other, but they may hold the GIL, tests do not count
+   or fail their calls, and what they keep is no leak. */
 #include <dlfcn.h>
 #include <link.h>
 
@@ -8,7 +8,13 @@
 __thread bool sim_guest;
 
 /* These call the driver themselves, and not through the runtime's stand-in. */
-static const char *const guest_files[] = {"/libtorch", "/libc10", "/libcudart.so"};
+static const char *const torch_files[] = {"/libtorch", "/libc10", "/libcudart.so", NULL};
+static const char *const triton_files[] = {"/cuda_utils.", NULL};
+
+typedef struct {
+    const char *const *names;
+    const void *address;
+} search;
 
 static bool contains(const struct dl_phdr_info *file, const void *address) {
     for (int index = 0; index < file->dlpi_phnum; index++) {
@@ -19,18 +25,25 @@ static bool contains(const struct dl_phdr_info *file, const void *address) {
     return false;
 }
 
-static int is_guest_file_at(struct dl_phdr_info *file, size_t size, void *address) {
+static int is_named_file_at(struct dl_phdr_info *file, size_t size, void *argument) {
+    const search *wanted = argument;
     const char *name = strrchr(file->dlpi_name, '/');
-    for (size_t index = 0; name && index < sizeof guest_files / sizeof *guest_files; index++)
-        if (!strncmp(name, guest_files[index], strlen(guest_files[index]))) return contains(file, address);
+    for (const char *const *each = wanted->names; name && *each; each++)
+        if (!strncmp(name, *each, strlen(*each))) return contains(file, wanted->address);
     return false;
 }
 
-bool sim_is_guest_code(const void *address) { return dl_iterate_phdr(is_guest_file_at, (void *)address); }
+static bool is_code_of(const char *const *names, const void *address) {
+    return dl_iterate_phdr(is_named_file_at, &(search){names, address});
+}
+
+bool sim_is_guest_code(const void *address) {
+    return is_code_of(torch_files, address) || is_code_of(triton_files, address);
+}
 
 /* For calls whose failure torch would throw with no more than a status. This throws in its place, and says why. */
 void sim_refuse_guest_kernels(const void *caller) {
-    if (!sim_is_guest_code(caller)) return;
+    if (!is_code_of(torch_files, caller)) return;
     void *cpp = dlopen("libstdc++.so.6", RTLD_LAZY | RTLD_NOLOAD);
     void (*throw_runtime_error)(const char *) = cpp ? dlsym(cpp, "_ZSt21__throw_runtime_errorPKc") : NULL;
     if (throw_runtime_error) throw_runtime_error(SIM_NO_KERNELS);

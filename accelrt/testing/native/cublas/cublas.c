@@ -18,13 +18,13 @@ typedef struct {
     const char *address;
     long long leading, stride;
     bool transposed;
+    sim_type type;
 } matrix;
 
 typedef struct {
     matrix a, b, c;
     int m, n, k, batch;
     double alpha, beta;
-    sim_type type;
     bool tf32;
     void *workspace;
     size_t workspace_size;
@@ -91,8 +91,8 @@ cublasStatus_t cublasGetMathMode(cublasHandle_t handle, cublasMath_t *mode) {
     return CUBLAS_STATUS_SUCCESS;
 }
 
-static char *bytes_of(const gemm *job, const matrix *of, int item, size_t rows, size_t columns) {
-    size_t itemsize = sim_itemsize(job->type), lines = of->transposed ? rows : columns;
+static char *bytes_of(const matrix *of, int item, size_t rows, size_t columns) {
+    size_t itemsize = sim_itemsize(of->type), lines = of->transposed ? rows : columns;
     size_t count = (lines - 1) * of->leading + (of->transposed ? columns : rows);
     return sim_device_bytes(of->address + item * of->stride * itemsize, count * itemsize);
 }
@@ -100,11 +100,11 @@ static char *bytes_of(const gemm *job, const matrix *of, int item, size_t rows, 
 /* The operand as it takes part, column by column. */
 static double *gather(const gemm *job, const matrix *from, int item, size_t rows, size_t columns) {
     if (!rows || !columns) return malloc(1);
-    const char *bytes = bytes_of(job, from, item, rows, columns);
+    const char *bytes = bytes_of(from, item, rows, columns);
     double *values = bytes ? malloc(rows * columns * sizeof(double)) : NULL;
     for (size_t column = 0; values && column < columns; column++)
         for (size_t row = 0; row < rows; row++) {
-            double value = sim_read(bytes, job->type,
+            double value = sim_read(bytes, from->type,
                                     from->transposed ? row * from->leading + column : column * from->leading + row);
             values[column * rows + row] = job->tf32 ? sim_to_tf32(value) : value;
         }
@@ -120,13 +120,13 @@ static CUresult run_gemm(const void *payload) {
     for (int item = 0; valid && item < job->batch; item++) {
         double *a = gather(job, &job->a, item, m, k), *b = gather(job, &job->b, item, k, n);
         double *product = calloc(m * n, sizeof(double));
-        char *c = bytes_of(job, &job->c, item, m, n);
+        char *c = bytes_of(&job->c, item, m, n);
         valid = a && b && c;
         if (valid) sim_multiply_add(n, m, k, b, a, product);
         for (size_t index = 0; valid && index < m * n; index++) {
             size_t at = index / m * job->c.leading + index % m;
-            sim_write(c, job->type, at,
-                      job->alpha * product[index] + (job->beta ? job->beta * sim_read(c, job->type, at) : 0));
+            sim_write(c, job->c.type, at,
+                      job->alpha * product[index] + (job->beta ? job->beta * sim_read(c, job->c.type, at) : 0));
         }
         free(a), free(b), free(product);
     }
@@ -138,27 +138,33 @@ static bool holds(const matrix *of, int rows, int columns) {
 }
 
 static sim_access access_to(const gemm *job, const matrix *of, sim_use use, size_t rows, size_t columns) {
-    long long itemsize = sim_itemsize(job->type);
+    long long itemsize = sim_itemsize(of->type);
     sim_access line = sim_span(use, of->address, (of->transposed ? columns : rows) * itemsize);
     sim_access item = sim_repeated(line, of->transposed ? rows : columns, of->leading * itemsize);
     return sim_repeated(item, job->batch, of->stride * itemsize);
 }
 
+static sim_type type_of(cudaDataType data) {
+    return data == CUDA_R_16F ? SIM_F16 : data == CUDA_R_16BF ? SIM_BF16 : data == CUDA_R_32F ? SIM_F32 : SIM_F64;
+}
+
+/* `data` is the type of A and B. That of C is the same, or float32 for 16-bit inputs. */
 static cublasStatus_t enqueue(blas *found, gemm job, const void *alpha, const void *beta, cudaDataType data,
-                              cublasComputeType_t compute) {
+                              cudaDataType c_data, cublasComputeType_t compute) {
     sim_stream *stream = sim_stream_of(found->stream);
     if (job.m < 0 || job.n < 0 || job.k < 0 || job.batch < 0 || !holds(&job.a, job.m, job.k) ||
         !holds(&job.b, job.k, job.n) || !holds(&job.c, job.m, job.n))
         return sim_violation(CUBLAS_STATUS_INVALID_VALUE, "a size or a leading dimension is wrong");
     if ((data == CUDA_R_64F) != (compute == CUBLAS_COMPUTE_64F)) return CUBLAS_STATUS_NOT_SUPPORTED;
     if (stream && stream->capture && !found->workspace) job.pool_owner = found->handle;
-    job.type = data == CUDA_R_16F ? SIM_F16 : data == CUDA_R_16BF ? SIM_BF16 : data == CUDA_R_32F ? SIM_F32 : SIM_F64;
+    if (c_data != data && (c_data != CUDA_R_32F || data == CUDA_R_64F)) return CUBLAS_STATUS_NOT_SUPPORTED;
+    job.a.type = job.b.type = type_of(data), job.c.type = type_of(c_data);
     job.tf32 =
         data == CUDA_R_32F && (compute == CUBLAS_COMPUTE_32F_FAST_TF32 || found->math == CUBLAS_TF32_TENSOR_OP_MATH);
-    job.alpha = sim_scale(alpha, job.type), job.beta = sim_scale(beta, job.type);
+    job.alpha = sim_scale(alpha, job.c.type), job.beta = sim_scale(beta, job.c.type);
     job.workspace = found->workspace, job.workspace_size = found->workspace_size;
     if (!job.m || !job.n) return CUBLAS_STATUS_SUCCESS;
-    long long choices[] = {job.m, job.n, job.k, job.batch, job.type, job.tf32, job.beta != 0,
+    long long choices[] = {job.m, job.n, job.k, job.batch, job.a.type, job.c.type, job.tf32, job.beta != 0,
                            job.a.leading, job.a.transposed, sim_alignment(job.a.address),
                            job.b.leading, job.b.transposed, sim_alignment(job.b.address),
                            job.c.leading, sim_alignment(job.c.address)};
@@ -184,7 +190,7 @@ cublasStatus_t cublasSgemm_v2(cublasHandle_t handle, cublasOperation_t op_a, cub
                               int k, const float *alpha, const float *a, int lda, const float *b, int ldb,
                               const float *beta, float *c, int ldc) {
     BLAS_CALL(found, handle);
-    return enqueue(found, PRODUCT(0, 0, 0, 1), alpha, beta, CUDA_R_32F, CUBLAS_COMPUTE_32F);
+    return enqueue(found, PRODUCT(0, 0, 0, 1), alpha, beta, CUDA_R_32F, CUDA_R_32F, CUBLAS_COMPUTE_32F);
 }
 
 cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b, int m, int n, int k,
@@ -192,8 +198,8 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t op_a, cubla
                             cudaDataType b_type, int ldb, const void *beta, void *c, cudaDataType c_type, int ldc,
                             cublasComputeType_t compute, cublasGemmAlgo_t algorithm) {
     BLAS_CALL(found, handle);
-    if (a_type != c_type || b_type != c_type) return CUBLAS_STATUS_NOT_SUPPORTED;
-    return enqueue(found, PRODUCT(0, 0, 0, 1), alpha, beta, c_type, compute);
+    if (a_type != b_type) return CUBLAS_STATUS_NOT_SUPPORTED;
+    return enqueue(found, PRODUCT(0, 0, 0, 1), alpha, beta, a_type, c_type, compute);
 }
 
 cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b, int m,
@@ -203,6 +209,6 @@ cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation
                                           long long c_stride, int batch, cublasComputeType_t compute,
                                           cublasGemmAlgo_t algorithm) {
     BLAS_CALL(found, handle);
-    if (a_type != c_type || b_type != c_type) return CUBLAS_STATUS_NOT_SUPPORTED;
-    return enqueue(found, PRODUCT(a_stride, b_stride, c_stride, batch), alpha, beta, c_type, compute);
+    if (a_type != b_type) return CUBLAS_STATUS_NOT_SUPPORTED;
+    return enqueue(found, PRODUCT(a_stride, b_stride, c_stride, batch), alpha, beta, a_type, c_type, compute);
 }

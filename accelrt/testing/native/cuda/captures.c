@@ -28,7 +28,7 @@ static bool is_joined(const sim_graph *graph) {
     for (size_t index = graph->node_count; joined && index--;) {
         const sim_node *node = &graph->nodes[index];
         if (index >= needed[node->branch]) {
-            joined = node->kind != SIM_WORK;
+            joined = node->kind == SIM_RECORD || node->kind == SIM_WAIT;
         } else if (node->kind == SIM_WAIT) {
             size_t branch = graph->nodes[node->record].branch;
             if (needed[branch] < node->record) needed[branch] = node->record;

@@ -48,6 +48,8 @@ CUresult cuGetExportTable(const void **table, const CUuuid *id) { return CUDA_ER
     CUresult name(void) { return CUDA_ERROR_NOT_SUPPORTED; }
 
 NOT_SIMULATED(cuCtxEnablePeerAccess)
+NOT_SIMULATED(cuCtxGetLimit)
+NOT_SIMULATED(cuCtxSetLimit)
 NOT_SIMULATED(cuIpcCloseMemHandle)
 NOT_SIMULATED(cuIpcGetEventHandle)
 NOT_SIMULATED(cuIpcGetMemHandle)

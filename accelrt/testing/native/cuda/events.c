@@ -54,21 +54,43 @@ static CUresult record_in_capture(event *found, sim_stream *stream) {
     return CUDA_SUCCESS;
 }
 
-CUresult cuEventRecord(CUevent handle, CUstream stream_handle) {
-    DRIVER_CALL();
+static void mark(event *found, CUevent handle, sim_stream *stream) {
+    stamp job = {handle, ++found->record_count};
+    if (found->timing) sim_submit(stream, (sim_job){run_stamp, &job, sizeof job, NULL, 0}, "cuEventRecord");
+    found->capture = NULL, found->clock.count = 0;
+    sim_merge(&found->clock, &stream->clock);
+}
+
+CUresult record_from_graph(CUevent handle, sim_stream *branch) {
+    GET_EVENT(found, handle);
+    mark(found, handle, branch);
+    return CUDA_SUCCESS;
+}
+
+static CUresult record(CUevent handle, CUstream stream_handle, bool external) {
     GET_STREAM(stream, stream_handle);
     GET_EVENT(found, handle);
     if (found->context != stream->context)
         return sim_violation(CUDA_ERROR_INVALID_HANDLE, "the event is of another context");
+    if (external && !stream->capture) return sim_violation(CUDA_ERROR_INVALID_VALUE, "the flag is only for a capture");
+    sim_job job = {.payload = &handle, .size = sizeof handle};
+    if (external) return sim_capture(stream, (sim_node){.kind = SIM_EXTERNAL_RECORD, .job = job});
     if (stream->capture) return record_in_capture(found, stream);
     TRY(sim_check_implicit(stream));
     sim_follow_implicitly(stream);
-    stamp job = {handle, ++found->record_count};
-    if (found->timing) sim_submit(stream, (sim_job){run_stamp, &job, sizeof job, NULL, 0}, __func__);
-    found->capture = NULL, found->clock.count = 0;
-    sim_merge(&found->clock, &stream->clock);
+    mark(found, handle, stream);
     sim_limit_queue(stream);
     return CUDA_SUCCESS;
+}
+
+CUresult cuEventRecord(CUevent handle, CUstream stream) {
+    DRIVER_CALL();
+    return record(handle, stream, false);
+}
+
+CUresult cuEventRecordWithFlags(CUevent handle, CUstream stream, unsigned int flags) {
+    DRIVER_CALL();
+    return record(handle, stream, flags & CU_EVENT_RECORD_EXTERNAL);
 }
 
 static sim_graph *open_capture_of(const event *found) {

@@ -34,6 +34,34 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *handle, CUgraph captured, unsi
     return CUDA_SUCCESS;
 }
 
+static CUgraphExecUpdateResult compare(const sim_graph *old, const sim_graph *new) {
+    if (old->node_count != new->node_count || old->branch_count != new->branch_count)
+        return CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED;
+    for (size_t index = 0; index < old->node_count; index++) {
+        const sim_node *one = &old->nodes[index], *other = &new->nodes[index];
+        if (one->branch != other->branch || one->record != other->record)
+            return CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED;
+        if (one->kind != other->kind || one->job.action != other->job.action)
+            return CU_GRAPH_EXEC_UPDATE_ERROR_NODE_TYPE_CHANGED;
+    }
+    return CU_GRAPH_EXEC_UPDATE_SUCCESS;
+}
+
+/* Launches that are already enqueued have their own copies of the nodes. */
+CUresult cuGraphExecUpdate_v2(CUgraphExec handle, CUgraph captured, CUgraphExecUpdateResultInfo *result) {
+    DRIVER_CALL();
+    executable *found = sim_get("executable graph", handle);
+    const sim_graph *graph = finished_graph(captured);
+    if (!found || !graph) return sim_failure(CUDA_ERROR_INVALID_VALUE);
+    *result = (CUgraphExecUpdateResultInfo){.result = compare(&found->graph, graph)};
+    if (result->result) return CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE;
+    sim_graph old = found->graph;
+    found->graph = (sim_graph){.branch_count = graph->branch_count, .user_objects = hold_again(&graph->user_objects)};
+    for (size_t index = 0; index < graph->node_count; index++) sim_add_node(&found->graph, graph->nodes[index]);
+    sim_clear_graph(&old);
+    return CUDA_SUCCESS;
+}
+
 static void submit_nodes(const executable *launched) {
     const sim_graph *graph = &launched->graph;
     sim_clock *records = calloc(graph->node_count, sizeof *records);
@@ -44,6 +72,7 @@ static void submit_nodes(const executable *launched) {
         case SIM_WORK: sim_submit(branch, node->job, node->call); break;
         case SIM_RECORD: sim_merge(&records[index], &branch->clock); break;
         case SIM_WAIT: sim_follow(branch, &records[node->record]); break;
+        case SIM_EXTERNAL_RECORD: record_from_graph(*(const CUevent *)node->job.payload, branch); break;
         }
     }
     for (size_t index = 0; index < graph->node_count; index++) sim_clear_clock(&records[index]);

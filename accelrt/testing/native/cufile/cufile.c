@@ -1,6 +1,7 @@
 /* cuFile, on pread and pwrite. Like the real one, its blocking calls know nothing of streams. */
 #include <errno.h>
 #include <fcntl.h>
+#include <search.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -28,6 +29,7 @@ typedef struct {
 } batch;
 
 static long open_count;
+static void *buffers_by_base; /* a tree of search.h */
 
 CUfileError_t cuFileGetVersion(int *version) {
     CUFILE_CALL();
@@ -77,11 +79,14 @@ void cuFileHandleDeregister(CUfileHandle_t handle) {
     sim_delete("cuFile handle", handle);
 }
 
+static int compare_bases(const void *one, const void *other) {
+    const char *first = ((const buffer *)one)->base, *second = ((const buffer *)other)->base;
+    return (first > second) - (first < second);
+}
+
 static buffer *registered(const void *base) {
-    size_t position = 0;
-    buffer *next;
-    while ((next = sim_next("cuFile buffer", &position)) && next->base != base) continue;
-    return next;
+    buffer **found = tfind(&(buffer){.base = base}, &buffers_by_base, compare_bases);
+    return found ? *found : NULL;
 }
 
 CUfileError_t cuFileBufRegister(const void *base, size_t size, int flags) {
@@ -91,6 +96,7 @@ CUfileError_t cuFileBufRegister(const void *base, size_t size, int flags) {
     if (!sim_any_bytes(base, size)) return RESULT(CU_FILE_CUDA_POINTER_RANGE_ERROR);
     buffer *made = sim_new("cuFile buffer", sizeof *made, &handle);
     *made = (buffer){handle, base, size};
+    tsearch(made, &buffers_by_base, compare_bases);
     return RESULT(0);
 }
 
@@ -99,6 +105,7 @@ CUfileError_t cuFileBufDeregister(const void *base) {
     buffer *found = registered(base);
     if (!found) return RESULT(CU_FILE_MEMORY_NOT_REGISTERED);
     sim_any_bytes(base, found->size); /* it must not have been freed first */
+    tdelete(found, &buffers_by_base, compare_bases);
     sim_delete("cuFile buffer", found->handle);
     return RESULT(injected);
 }
