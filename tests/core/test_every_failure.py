@@ -17,7 +17,8 @@ import overlap_reads
 import pytest
 import resnet18
 import torchrun_workers
-from support import AXPY_PTX, filled, run_python, save_file
+from support import AXPY_PTX, filled, run_python, save_file, stand_in
+from support.kernels import ptx
 
 import accelrt
 from accelrt import cublas, cuda, cudnn, cufile
@@ -137,6 +138,31 @@ def serving(folder, simulator, monkeypatch):
     return run
 
 
+def updating(folder, simulator, monkeypatch):
+    def run():
+        stream, x, out, graph = cuda.Stream(), filled((4, 4), 1), cuda.empty((4, 4)), None
+        product, start, end = cublas.Blas(stream).bind(x, x, out), cuda.Event(timing=True), cuda.Event(timing=True)
+        for count in (1, 1, 2):  # made, updated in place, and made again
+            with stream.capture(update=graph) as graph:
+                start.record(stream), [product.execute() for _ in range(count)], end.record(stream)
+            graph.launch(stream), graph.launch(cuda.Stream())
+        assert end.milliseconds_since(start) >= 0 and (out.numpy() == 4).all()
+
+    return run
+
+
+def modern_launch(folder, simulator, monkeypatch):
+    stand_in("k", "", lambda grid, block: None)
+
+    def run():
+        stream, module = cuda.Stream(), cuda.Module(ptx((128, 64), before=".global .align 4 .u32 count = 5;"))
+        kernel = module.kernel("k", "tensor_map")
+        kernel.bind(stream, 16, 1, cuda.tensor_map(cuda.empty((1, 4)), (1, 4)), cluster=16).execute()
+        assert kernel.occupancy(32) and module.variable("count", "int32").numpy() == 5
+
+    return run
+
+
 def capture_mode():
     """Returns the thread's, and sets the usual one."""
     mode = ctypes.c_int(0)
@@ -153,7 +179,7 @@ def judge_routes(folder):
 
 @pytest.mark.parametrize(
     "workflow",
-    [demo, demo_by_posix, overlap, cache, server, kernels, inference, decoding, workers, network, recurrent, serving],
+    [demo, demo_by_posix, overlap, cache, server, kernels, inference, decoding, workers, network, recurrent, serving, updating, modern_launch],
 )
 def test_each_call_fails_in_turn(workflow, tmp_path, simulator, monkeypatch, open_descriptors):
     run = workflow(tmp_path, simulator, monkeypatch)

@@ -2,6 +2,7 @@
 
 from types import SimpleNamespace
 
+import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -29,7 +30,7 @@ def use_everywhere(producer, blas, described):
     out = cuda.empty((2, 2))
     for use, compute in [
         (lambda: cuda.to_device(producer), lambda x: x),
-        (lambda: blas.gemm(producer, producer, out), lambda x: (x.view("float32") @ x.view("float32")).reshape(2, 2)),
+        (lambda: blas.gemm(producer, producer, out), lambda x: (x.astype("float32") @ x.astype("float32"))),
     ]:
         try:
             found = use()
@@ -88,7 +89,9 @@ def test_dlpack_tensors(blas, kind, fields, shape, strides):
 
     def described():
         in_bytes = strides and [size * stride for stride in strides[:ndim]]
-        return {"dtype": f"V{size}", "shape": (shape or ())[:ndim], "strides": in_bytes or None}
+        floats = {(2, 4): "float32", (2, 2): "float16", (4, 2): ml_dtypes.bfloat16}
+        dtype = floats.get((fields.get("code", 2), size), f"V{size}")
+        return {"dtype": dtype, "shape": (shape or ())[:ndim], "strides": in_bytes or None}
 
     use_everywhere(kind(x.ptr, shape, strides, **{"ndim": 2} | fields), blas, described)
 
@@ -114,7 +117,7 @@ def test_kernel_signatures(signature):
         assert str(error).startswith("signature ")
 
 
-@pytest.mark.parametrize("signature", ["int8," * 120, " " * 10**7], ids=["types", "characters"])
+@pytest.mark.parametrize("signature", ["int8," * 256 + "int8", "int8*," * 120 + "int8*", "bytes[32000], bytes[1000]", " " * 10**7], ids=["types", "pointers", "bytes", "characters"])
 def test_the_limits_of_a_signature(signature):
     with pytest.raises(ValueError, match="past the limit"):
         cuda.Kernel(AXPY_PTX, "axpy", signature)

@@ -279,7 +279,7 @@ def test_objects_that_were_never_initialised_do_not_crash():
                         getattr(blank, name)(*arguments)
         print(len(classes))
     """
-    assert run_python(code).stdout == "21\n"
+    assert run_python(code).stdout == "23\n"
 
 
 SLOW_COMPILER = """

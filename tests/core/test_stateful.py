@@ -35,7 +35,7 @@ MAKERS = {
     "x": ((), lambda: filled(SHAPE, 1), "device memory"),
     "out": ((), lambda: filled(SHAPE, 1), "device memory"),
     "file": ((), lambda: cufile.File(__file__, device=0), "cuFile handle"),
-    "kernel": ((), axpy_kernel, "module"),
+    "kernel": ((), axpy_kernel, None),
     "model": ((), lambda: neuron.Model(add_neff("int32")), "Neuron model"),
     "event": (("stream",), cuda.Stream.record, "event"),
     "blas": (("stream",), cublas.Blas, "cuBLAS handle"),

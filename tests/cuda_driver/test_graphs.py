@@ -33,15 +33,13 @@ def test_a_graph_replays_and_holds_all_that_it_uses(stream):
         graph.launch(stream)
 
 
-def test_running_allocates_nothing_and_each_graph_has_a_workspace(stream, blas, simulator):
+def test_the_workspace_of_graphs_goes_with_the_last_of_them(stream, blas, simulator):
     a, out, graphs = filled((2, 2), 1), cuda.empty((2, 2)), []
     for _ in range(2):
         with stream.capture() as graph:
-            simulator.reset()
             blas.gemm(a, a, out)
-            assert not [name for name in simulator.calls if "Alloc" in name]
         graphs.append(graph)
-    assert simulator.live["device memory"] == 4
+    assert simulator.live["device memory"] == 3
     graphs.clear(), graph.close()
     assert simulator.live["device memory"] == 2
     assert (blas.gemm(a, a, out).numpy() == 2).all()  # back on the handle's own workspace

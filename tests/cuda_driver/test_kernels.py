@@ -69,7 +69,7 @@ def test_bad_launches_never_reach_the_driver(stream, simulator):
     for error, message, arguments in [
         (TypeError, "takes 4 arguments", (1, 1, 1.0, x, x)),
         (TypeError, "launch takes", (1,)),
-        (ValueError, "limits", (0, 1, 1.0, x, x, 4)),
+        (ValueError, "limits", (1, 0, 1.0, x, x, 4)),
         (ValueError, "limits", (2**32 + 1, 1, 1.0, x, x, 4)),
         (ValueError, "limits", (1, (64, 64), 1.0, x, x, 4)),
         (ValueError, "grid must have one to three", ((), 1, 1.0, x, x, 4)),

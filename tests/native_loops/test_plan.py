@@ -126,7 +126,7 @@ def test_steps_are_checked_as_they_are_added(path, blas, stream):
         (ValueError, "too few", lambda: plan.copy(np.empty(4, "float32"), x, size=20)),
         (ValueError, "overlaps", lambda: plan.copy(x, x, stream, size=4, target_offset=4, target_stride=4)),
         (TypeError, "launch takes", lambda: plan.launch(blas, stream)),
-        (TypeError, "Call", lambda: plan.execute(None)),
+        (TypeError, "call must be", lambda: plan.execute(None)),
     ]:
         with pytest.raises(error, match=message):
             add()

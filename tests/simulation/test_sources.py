@@ -13,7 +13,7 @@ from accelrt.cuda._signature import parse
 
 def declared(name, signature):
     """A kernel whose PTX has its parameters and no more, so that these tests need no NVRTC."""
-    bits = [64 if each.pointer else 8 * cuda.empty(1, each.dtype).nbytes for each in parse(signature)]
+    bits = [8 * each.size for each in parse(signature)]
     parameters = ", ".join(f".param .b{size} p{number}" for number, size in enumerate(bits))
     return cuda.Kernel(f".version 7.0\n.visible .entry {name}({parameters}) {{ ret; }}", name, signature)
 

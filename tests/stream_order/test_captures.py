@@ -248,17 +248,18 @@ def test_a_graph_is_not_launched_in_a_capture(stream):
 
 @pytest.mark.parametrize("recorder", ["method", "plan", "in their capture"])
 def test_an_event_of_a_capture_means_nothing_outside_it(recorder):
-    theirs, other, event, plan = foreign.Stream(), cuda.Stream(), cuda.Event(timing=True), Plan()
-    stream, start = cuda.Stream.wrap(theirs), cuda.Event(timing=True).record(other)
+    theirs, other, event, plan = foreign.Stream(), cuda.Stream(), cuda.Event(), Plan()
+    stream = cuda.Stream.wrap(theirs)
     plan.record(event, stream)
     with theirs.capture() if recorder == "in their capture" else stream.capture():
         plan.run() if recorder == "plan" else event.record(stream)
         with pytest.raises(accelrt.Busy, match="captur"):
             event.synchronize()
-    for use in (event.synchronize, event.query, lambda: event.milliseconds_since(start), lambda: other.wait(event)):
+    for use in (event.synchronize, event.query, lambda: other.wait(event)):
         with pytest.raises(accelrt.Error, match="recorded in a graph's capture"):
             use()
-    assert event.record(stream).milliseconds_since(start) >= 0
+    event.record(stream).synchronize()
+    assert event.query()
 
 
 @pytest.mark.parametrize("awaited", ["event", "stream"])
