@@ -15,7 +15,7 @@ N, BLOCK, LAYERS = 4096, 256, 8
 
 
 @triton.jit  # type: ignore[untyped-decorator]
-def scale_add(x: Any, scales: Any, out: Any, n: Any, BLOCK: tl.constexpr) -> None:
+def scale_add(x: tl.tensor, scales: tl.tensor, out: tl.tensor, n: tl.tensor, BLOCK: tl.constexpr) -> None:
     places = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     inside = places < n
     tl.store(out + places, tl.load(x + places, inside) * tl.load(scales + places, inside) + 1, inside)

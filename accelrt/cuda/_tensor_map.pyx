@@ -47,7 +47,7 @@ from accelrt.raw cimport (
 
 cdef enum:
     # Up to this version, the driver sets a bit that makes the device fault on a smaller tensor than this.
-    # CUTLASS and Triton clear it.
+    # CUTLASS and Triton clear it in a tiled map.
     LAST_FAULTY_DRIVER = 13010
     SMALL_TENSOR_BYTES = 128 << 10
     FAULTY_BIT = 1 << 21
@@ -159,7 +159,7 @@ cdef Status encode_map(ContextState* context, const Tiling* tiling, void* target
     cdef Status status = activate(context)
     if status >= 0:
         status = restore(status, ask_driver(tiling, map) or vendor.cuDriverGetVersion(&version))
-    if version <= LAST_FAULTY_DRIVER and is_small(tiling):
+    if version <= LAST_FAULTY_DRIVER and is_small(tiling) and not tiling.is_im2col:
         map.opaque[1] &= ~<uint64_t>FAULTY_BIT
     memcpy(target, map, sizeof(CUtensorMap))
     return status

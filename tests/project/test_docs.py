@@ -33,6 +33,7 @@ STAND_INS = """
 import support
 support.add_neff()
 simulator.register_kernel("_Z5scaleIfEvT_PS0_x", "float32, float32*, int64", lambda *_: None)
+simulator.register_source('__device__ int counter = 5; extern "C" __global__ void bump(int n) { counter += n; }')
 """
 
 
@@ -90,7 +91,8 @@ def test_the_code_runs(page, tmp_path):
 @pytest.mark.torch
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "py")], ids=lambda page: page.name)
 def test_the_code_that_needs_torch_runs(page, tmp_path):
-    code = "\n".join([*blocks(page, "py"), "print(simulator.violations)"])
+    (tmp_path / "page.py").write_text("\n".join(blocks(page, "py")))  # Triton reads its kernels' source
+    code = "simulator.register_kernel('add_one', '', lambda *_: None)\nimport page\nprint(simulator.violations)"
     assert run_python(code, torch=True, cwd=tmp_path).stdout.endswith("[]\n")
 
 

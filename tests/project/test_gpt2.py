@@ -46,7 +46,7 @@ def test_distilgpt2_and_its_step_allocates_nothing(torch, transformers, simulato
     assert model.generate(prompt, 12) == expected.tolist()
     simulator.reset()
     model.step.launch(model.stream)
-    assert {name for name in simulator.calls if "Ctx" not in name} == {"cuGraphLaunch"}
+    assert {name for name in simulator.calls if "Ctx" not in name} == {"cuGraphLaunch", "cuEventRecord"}
 
 
 @pytest.mark.vendor

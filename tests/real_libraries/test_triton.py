@@ -114,6 +114,7 @@ def test_descriptors_for_a_device_with_no_tensor_maps(simulator, torch, kernels,
     compiled.kernel = compiled.asm["cubin"] = compiled.asm["ptx"].encode()
     theirs = launched(simulator, compiled[(2, 1, 1)], tiles, tiles)
     assert launched(simulator, cuda.Kernel.from_triton(compiled).launch, stream, 2, None, tiles, tiles) == theirs
+    torch.cuda.synchronize()  # Triton unloads a kernel that is dropped
 
 
 def test_a_descriptor_for_im2col(simulator, torch, kernels):
