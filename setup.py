@@ -19,7 +19,7 @@ SIMULATOR_FLAGS = [] if IS_SANITISED else ["-O3", "-g0"]
 DEBUG_MACROS = [("ACCELRT_DEBUG", "1")] if IS_DEBUG else []  # see _core/invariant.pxd
 GENERATED_CODE_FLAGS = ["-Wno-unused-function", "-Wno-discarded-qualifiers"]
 # gcc takes 1.5x as long at -O3 as at -O2, and 0.6x at -O1. These need -O3 to inline the whole of a hot call.
-HOT_MODULES = {"_io.engines.cufile", "_io.transfer", "cublas._blas", "cuda._call", "cuda._copy"}
+HOT_MODULES = {"_io.engines.cufile", "_io.transfer", "cublas._blas", "cuda._call", "cuda._copy", "cuda._kernel"}
 # These only set things up or report errors.
 COLD_MODULES = {
     *("_dl", "_core.capture_mode", "_core.status", "_core.versions", "_io.engines.choice", "_io.replacement"),

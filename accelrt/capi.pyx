@@ -151,7 +151,9 @@ cdef int64_t tensor_transfer(
         return refused(NEGATIVE_ARGUMENT)
     if size > state.nbytes - tensor_offset:
         return refused(OUT_OF_BOUNDS)
-    cdef Transfer transfer = Transfer(<char*><uintptr_t>tensor_offset, size, offset, NEURON, write, False, 0, state, NULL)
+    cdef Transfer transfer = Transfer(
+        <char*><uintptr_t>tensor_offset, size, offset, NEURON, write, False, 0, state, NULL
+    )
     return file_transfer(<FileState*>file, &transfer, NULL)
 
 

@@ -23,9 +23,7 @@ def pytest_configure(config):
     if not config.getoption("--gpu"):
         if config.getoption("--simulator"):
             raise pytest.UsageError("--simulator goes with --gpu")
-        null_libraries.install()
-        if config.getoption("--torch"):
-            null_libraries.install_for_torch()
+        null_libraries.install_for_torch() if config.getoption("--torch") else null_libraries.install()
     elif config.getoption("--simulator"):
         testing.start()
     elif cuda.state() is not cuda.State.LOADED:

@@ -20,14 +20,15 @@ SONAMES = {name: abi.LIBRARIES[name].sonames[0] for name in ("cuda", "cufile", "
 PEER_SYMBOLS = ROOT / "accelrt" / "testing" / "native" / "cuda"
 
 
-def install():
+def install(libraries=tuple(SONAMES)):
     """Load them, so that accelrt and each peer find them in the process."""
     BUILD.mkdir(parents=True, exist_ok=True)
     names = {function.name for library in abi.read_libraries() for function in library.functions}
     names |= {name for source in PEER_SYMBOLS.glob("*.c") for name in re.findall(r"\bcu[A-Z]\w+", source.read_text())}
     rest = BUILD / "rest.c"
     rest.write_text("".join(f"__attribute__((weak)) long {name}(void) {{ return 0; }}\n" for name in sorted(names)))
-    for name, soname in SONAMES.items():
+    for name in libraries:
+        soname = SONAMES[name]
         flags = [
             "-O2",
             "-shared",
@@ -45,6 +46,7 @@ def install_for_torch():
     """The simulator's stand-in for the CUDA runtime forwards to whichever driver it finds."""
     from accelrt.testing import _native
 
+    install(["cuda"])  # torch links to the real ones of the rest
     ctypes.CDLL(accelrt.load("cuda").path, ctypes.RTLD_GLOBAL)
     _native.core()
     ctypes.CDLL(_native.path_of("cudart"), ctypes.RTLD_GLOBAL)

@@ -1,9 +1,10 @@
 cimport cython
-from cpython.object cimport PyObject
+from cpython.object cimport Py_TYPE, PyObject
 from libc.stdint cimport int64_t
 
 from accelrt._core.dlpack cimport DLExchange
 from accelrt._core.dtypes cimport MAX_DIMS, DType
+from accelrt._core.threads cimport atomic_load_pointer
 
 cdef enum:
     HOST = -1
@@ -36,6 +37,15 @@ cdef int64_t extent_of(const Span* span) noexcept
 cdef tuple shape_of(const Span* span)
 cdef tuple strides_of(const Span* span)
 cdef int refuse_span(const Span* span, int wanted, str name) except -1
+
+cdef void* tensor_types[2]  # torch's Tensor and Parameter, once they can be taken by the two functions below
+cdef object from_plain_tensor(object tensor, Span* span, str name)
+cdef void* torch_stream(int device) except NULL
+
+
+cdef inline bint is_plain_tensor(object source) noexcept:
+    cdef void* kind = Py_TYPE(source)
+    return kind == atomic_load_pointer(&tensor_types[0]) or kind == atomic_load_pointer(&tensor_types[1])
 
 
 cdef inline int require(const Span* span, int wanted, str name) except -1:

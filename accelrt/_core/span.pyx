@@ -11,8 +11,6 @@ from accelrt._core cimport dlpack
 from accelrt._core.arguments cimport add_overflows, as_count, as_shape, multiply_overflows
 from accelrt._core.dlpack cimport DLTensor
 from accelrt._core.dtypes cimport (
-    COMPLEX128,
-    COMPLEX64,
     OPAQUE,
     dtype_facts,
     dtype_of_dlpack,
@@ -25,6 +23,7 @@ from accelrt.raw cimport CU_STREAM_LEGACY
 import sys
 
 include "strides.pxi"
+include "torch_intake.pxi"
 
 
 cdef extern from "numpy/ndarraytypes.h":
@@ -45,9 +44,6 @@ cdef extern from "numpy/ndarraytypes.h":
     Py_ssize_t* PyArray_STRIDES(PyArrayObject*)
     PyArray_Descr* PyArray_DESCR(PyArrayObject*)
 
-cdef enum:
-    OFFSET_BITS = 42  # no offset into a tensor is larger, and most addresses are
-
 # Learnt from the first arrays that come in: NumPy's array type, and the DType of each of its type numbers.
 cdef PyTypeObject* ndarray_type = NULL
 cdef DType numpy_types[<int>NPY_NTYPES_LEGACY]
@@ -61,6 +57,9 @@ cdef object span_from(object source, Span* span, int wanted, str name, object co
     span.stream = NULL
     if Py_TYPE(source) == ndarray_type:
         owner = from_ndarray(source, span, name)
+    elif is_plain_tensor(source):
+        owner = from_plain_tensor(source, span, name)
+        span.stream = NULL if span.device == HOST else torch_stream(span.device)
     elif is_ndarray(source):
         if (masks := sys.modules.get("numpy.ma")) is not None and masks.is_masked(source):
             raise ValueError(f"{name} has masked elements, which its memory does not show: pass its .filled() or .data")
@@ -232,31 +231,6 @@ cdef object from_exchange(object source, Span* span, str name, object consumer):
     return source
 
 
-cdef object from_torch(dlpack.DLExchange* exchange, object tensor, Span* span, str name, object consumer):
-    """The exchange API hands out any tensor's address, whether or not its values are there."""
-    try:
-        if exchange != NULL:
-            owner = from_dlpack_exchange(exchange, tensor, span, name)
-        else:
-            owner = from_dlpack_method(tensor.detach(), span, name, consumer)
-    except (BufferError, RuntimeError, ValueError):
-        refuse_tensor(tensor, name)
-        raise
-    if tensor.is_neg() or (span.dtype in (COMPLEX64, COMPLEX128, OPAQUE) and tensor.is_conj()):
-        refuse_tensor(tensor, name)
-    elif <uintptr_t>span.ptr >> OFFSET_BITS == 0 and span.nbytes:  # with no storage, its offset is its address
-        refuse_tensor(tensor, name)
-    return owner
-
-
-cdef int refuse_tensor(object tensor, str name) except -1:
-    from accelrt._core.torch_tensors import obstacle
-
-    if cause := obstacle(tensor):
-        raise ValueError(f"{name} {cause}") from None
-    return 0
-
-
 cdef dlpack.DLExchange* exchange_api(type producer) except? NULL:
     capsule = getattr(producer, "__dlpack_c_exchange_api__", None)
     if not dlpack.capsule_is(<PyObject*>capsule, "dlpack_exchange_api"):
@@ -287,10 +261,14 @@ cdef object from_dlpack_exchange(dlpack.DLExchange* api, object source, Span* sp
     capsule = dlpack.new_capsule(managed, "dltensor_versioned", delete_unclaimed)
     from_capsule(capsule, span, name)
     if span.device != HOST:
-        api.current_stream(managed.tensor.device_type, managed.tensor.device_id, &span.stream)
-        if span.stream == NULL:
-            span.stream = <void*><uintptr_t>CU_STREAM_LEGACY
+        span.stream = current_stream(api, managed.tensor.device_type, span.device)
     return capsule
+
+
+cdef void* current_stream(dlpack.DLExchange* api, int device_type, int device) except NULL:
+    cdef void* stream = NULL
+    api.current_stream(device_type, device, &stream)
+    return stream if stream != NULL else <void*><uintptr_t>CU_STREAM_LEGACY
 
 
 cdef dict interface_beside_dlpack(object source):

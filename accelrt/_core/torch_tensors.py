@@ -67,3 +67,29 @@ def _layout() -> tuple[list[int], list[int]] | None:
         return own, [_offset_of(value, storage._cdata) for value in (storage.data_ptr(), storage.nbytes())]
     except (AttributeError, RuntimeError, StopIteration):
         return None
+
+
+@cache
+def plain_types() -> tuple[type, ...]:
+    """The classes whose instances change nothing of how a tensor is exported; none while torch is being imported."""
+    import torch
+
+    return (torch.Tensor, torch.nn.Parameter) if hasattr(torch, "nn") else ()
+
+
+def negation_bit() -> tuple[int, int, int] | None:
+    """Where a tensor keeps the address of its record, where that keeps its dispatch keys, and the bit of is_neg().
+
+    The method takes as long as all the rest of taking a tensor. The result is None if the layout is not understood.
+    """
+    import torch
+
+    try:
+        probe = torch.empty(1, device="cpu")
+        plain = torch._C._dispatch_keys(probe).raw_repr()
+        offsets = _offset_of(probe._cdata, id(probe)), _offset_of(plain, probe._cdata)
+        torch._C._set_neg(probe, True)
+        bit = ctypes.c_uint64.from_address(probe._cdata + offsets[1]).value ^ plain
+    except (AttributeError, RuntimeError, StopIteration):
+        return None
+    return (*offsets, bit) if bit.bit_count() == 1 else None

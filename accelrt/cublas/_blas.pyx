@@ -5,7 +5,7 @@ from libc.stdint cimport uintptr_t
 from libc.string cimport memmove
 
 from accelrt._core cimport vendor
-from accelrt._core.lock cimport lock_acquire, lock_init, lock_is_mine, lock_release
+from accelrt._core.lock cimport lock_acquire, lock_is_mine, lock_release
 from accelrt._core.precision cimport MATH_FP32, MATH_TF32, as_math
 from accelrt._core.resource cimport CUDA_RUNTIME, Resource, pass_gate
 from accelrt._core.span cimport STRIDED, WRITABLE, Span
@@ -200,7 +200,6 @@ cdef class Blas(Handle):
         bound_to.refuse_preparing("a Blas")
         self.begin(&self.state.section.resource, CUDA_RUNTIME, &bound_to.state.resource, destroy_blas)
         self.stream, self.state.section.stream, self.state.math = bound_to, bound_to.state, MATH_FP32
-        lock_init(&self.state.section.lock)
         self.own((None,))  # the workspace of its linear layers
         with nogil:
             status = create_handle(&self.state)

@@ -170,7 +170,9 @@ cdef Status choose(LinearState* layer, Variant* variant, bint unaligned) noexcep
     cdef uint32_t out_alignment = layer.out.itemsize if unaligned else FAST_ALIGNMENT
     cdef cublasLtMatmulHeuristicResult_t[<int>CANDIDATES] ranking
     cdef uintptr_t bits = <uintptr_t>layer.weight | BEST_ALIGNMENT
-    cdef uint64_t limit = GRAPH_WORKSPACE_BYTES if variant == &layer.full else layer.workspace_bytes - layer.staged_bytes
+    cdef uint64_t limit = (
+        GRAPH_WORKSPACE_BYTES if variant == &layer.full else layer.workspace_bytes - layer.staged_bytes
+    )
     cdef cublasLtMatmulPreference_t preference = NULL
     cdef size_t needed
     cdef int count = 0

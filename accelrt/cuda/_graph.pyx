@@ -4,7 +4,7 @@ cimport cython
 from libc.stdint cimport uintptr_t
 
 from accelrt._core cimport vendor
-from accelrt._core.lock cimport lock_acquire, lock_init, lock_release
+from accelrt._core.lock cimport lock_acquire, lock_release
 from accelrt._core.resource cimport CUDA_RUNTIME, enter, is_open, leave, pass_gate
 from accelrt._core.status cimport (
     GRAPH_UPDATED,
@@ -176,13 +176,14 @@ def graph_on(Stream stream, update):
         require_device(graph.target, stream.state)
     graph.begin(&graph.state.resource, CUDA_RUNTIME, NULL, NULL)
     graph.origin, graph.state.device = stream, stream.state.context.device
-    lock_init(&graph.state.lock)
     return graph
 
 
 cdef int require_device(Graph graph, const StreamState* stream) except -1:
     if stream.context.device != graph.state.device:
-        raise ValueError(f"stream is on device {stream.context.device}, but the graph is on device {graph.state.device}")
+        raise ValueError(
+            f"stream is on device {stream.context.device}, but the graph is on device {graph.state.device}"
+        )
     return 0
 
 

@@ -179,7 +179,10 @@ cdef int add_scratch(Operands* operands, const Launch* launch, char* values, bin
         raise OverflowError("the scratch memory for that grid does not fit in 64 bits")
     if nbytes:
         nbytes += alignment if alignment > ALLOCATION_ALIGNMENT else 0
-        memory = allocate(kernel.context, nbytes, False) if is_bound else allocate_on(ledger_of(operands.stream), nbytes)
+        if is_bound:
+            memory = allocate(kernel.context, nbytes, False)
+        else:
+            memory = allocate_on(ledger_of(operands.stream), nbytes)
         add_operand(operands, memory, None, memory.ptr, nbytes, memory.device, True)
         address = memory.ptr + -<uintptr_t>memory.ptr % alignment
     (<char**>(values + hidden[0].offset))[0], (<char**>(values + hidden[1].offset))[0] = address, NULL
@@ -263,7 +266,7 @@ cdef class Kernel(Handle):
         kernel.find(Module(found.code, device), found.name)
         actual, expected = kernel.parameter_sizes(), sizes_of(found.parameters) + [sizeof(void*)] * TRITON_HIDDEN
         if actual not in (None, expected):
-            raise Unsupported(f"this Triton gives {found.name} arguments of {actual} bytes, where {expected} are expected")
+            raise Unsupported(f"this Triton gives {found.name} arguments of {actual} bytes, and not of {expected}")
         if found.shared_memory > state.max_shared or found.threads > state.max_threads:
             raise ValueError(
                 f"{found.name} needs {found.threads} threads and {found.shared_memory} bytes of shared memory, "
@@ -349,8 +352,9 @@ cdef class Kernel(Handle):
         self.require_open()
         if block is not None or not self.state.of_triton:
             read_extents(block, extents, "block")
+        cdef int64_t threads = product(extents) if within(extents, self.state.max_block) else INT_MAX
         with nogil:
-            status = kernel_occupancy(&self.state, product(extents) if within(extents, self.state.max_block) else INT_MAX, shared)
+            status = kernel_occupancy(&self.state, threads, shared)
         return check(status)
 
     @property

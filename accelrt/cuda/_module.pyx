@@ -106,7 +106,9 @@ cdef Status find_variable(ModuleState* module, const char* name, void** address,
         status = restore(
             status, vendor.cuModuleGetGlobal_v2(<CUdeviceptr*>address, <size_t*>nbytes, module.handle, name)
         )
-    return leave(&module.resource, refused(NO_SUCH_VARIABLE) if is_vendor_code(status, CUDA_ERROR_NOT_FOUND) else status)
+    if is_vendor_code(status, CUDA_ERROR_NOT_FOUND):
+        status = refused(NO_SUCH_VARIABLE)
+    return leave(&module.resource, status)
 
 
 cdef bytes as_symbol(str name):
@@ -156,7 +158,9 @@ cdef class Module(Handle):
             raise ValueError(f"the code has no variable {name!r}; one in a namespace goes by its lowered name")
         check(status)
         if nbytes % itemsize or <uintptr_t>address % itemsize:
-            raise ValueError(f"{name} has {nbytes} bytes at {<uintptr_t>address:#x}, which is no array of {dtype_name(element)}")
+            raise ValueError(
+                f"{name} has {nbytes} bytes at {<uintptr_t>address:#x}, which is no array of {dtype_name(element)}"
+            )
         cdef Memory memory = borrow_memory(keeper.context, None, keeper, <char*>address, nbytes, keeper.device)
         keeper.stand_for([memory])
         return array_over(memory, memory.ptr, (nbytes // itemsize,), element)

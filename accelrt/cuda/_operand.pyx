@@ -4,7 +4,7 @@ from libc.stdint cimport uintptr_t
 
 from accelrt._core cimport vendor
 from accelrt._core.resource cimport is_open
-from accelrt._core.span cimport HOST, extent_of
+from accelrt._core.span cimport HOST, extent_of, from_plain_tensor, is_plain_tensor, torch_stream
 from accelrt._core.status cimport CLOSED, Status, check, is_vendor_code, refused
 from accelrt.cuda._context cimport activate, restore
 from accelrt.cuda._driver cimport ensure_init
@@ -95,9 +95,25 @@ cdef char* address_for_kernels(const Span* span, ContextState* context, str name
     return <char*>address
 
 
+cdef int take_tensor(Operands* operands, object tensor, Span* span, int wanted, str name) except -1:
+    """torch has one current stream for each device, and is slow to say which."""
+    owner = from_plain_tensor(tensor, span, name)
+    require(span, wanted, name)
+    add_operand(operands, owner, tensor, span.ptr, extent_of(span), span.device, wanted & WRITABLE)
+    if span.device == HOST:
+        return 0
+    if span.device != operands.torch_device:
+        operands.torch_stream, operands.torch_device = torch_stream(span.device), span.device
+        add_foreign_stream(operands, span.device, <CUstream>operands.torch_stream)
+    span.stream, operands.items[operands.count - 1].streamed = operands.torch_stream, True
+    return 0
+
+
 cdef int take_foreign(Operands* operands, object source, Span* span, int wanted, str name) except -1:
     if not is_open(&operands.stream.resource):
         check(refused(CLOSED))
+    if is_plain_tensor(source):
+        return take_tensor(operands, source, span, wanted, name)
     owner = span_from(source, span, wanted, name, ledger_of(operands.stream))
     if span.device == UNKNOWN_DEVICE:
         locate(span, name)

@@ -250,7 +250,8 @@ def map_for_triton(descriptor, int type, int itemsize, shape, box, int swizzle, 
     tiling.swizzle, tiling.promotion = swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B
     tiling.fills_nan = descriptor.padding == "nan"
     read_axes(tiling.shape, shape, tiling.rank, f"the shape of {name}")
-    read_axes(tiling.strides, [stride * itemsize for stride in descriptor.strides], tiling.rank, f"the strides of {name}")
+    strides = [stride * itemsize for stride in descriptor.strides]
+    read_axes(tiling.strides, strides, tiling.rank, f"the strides of {name}")
     read_axes(tiling.box, box, 2 if is_im2col else tiling.rank, f"the block of {name}")
     if is_im2col:
         read_axes(tiling.steps, descriptor.element_strides or [1] * tiling.rank, tiling.rank, "element_strides")

@@ -68,7 +68,8 @@ cdef Field new_field(KernelState* kernel, object parameter, str label, int offse
     """With an offset of -1 it is an argument of its own, and gets a slot."""
     cdef Field field = Field.__new__(Field)
     dtypes = [dtype_from(name) for name in parameter.dtypes] or [OPAQUE]
-    field.kind, field.size, field.dtype, field.other_dtype = KINDS[parameter.kind], parameter.size, dtypes[0], dtypes[-1]
+    field.kind, field.size = KINDS[parameter.kind], parameter.size
+    field.dtype, field.other_dtype = dtypes[0], dtypes[-1]
     field.wanted = (READABLE if parameter.const else WRITABLE) | (STRIDED if parameter.strided else 0)
     field.multiple, field.of_triton, field.label = parameter.multiple, parameter.of_triton, label
     field.value, field.expand = parameter.value, parameter.expand

@@ -95,7 +95,9 @@ cdef inline Status settle_geometry(const KernelState* kernel, Geometry* geometry
 cdef Status allow_large_clusters(KernelState* kernel) noexcept nogil:
     if atomic_load(&kernel.allows_large_clusters):
         return 0
-    cdef Status status = vendor.cuFuncSetAttribute(kernel.handle, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)
+    cdef Status status = vendor.cuFuncSetAttribute(
+        kernel.handle, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1
+    )
     atomic_store(&kernel.allows_large_clusters, status == 0)
     return status
 

@@ -4,7 +4,6 @@ cimport cython
 from libc.stdint cimport uint64_t, uintptr_t
 
 from accelrt._core cimport vendor
-from accelrt._core.lock cimport lock_init
 from accelrt._core.resource cimport CUDA_RUNTIME, Resource
 from accelrt._core.status cimport Status, check
 from accelrt._core.threads cimport atomic_load, atomic_store
@@ -65,7 +64,6 @@ cdef class Dnn(DnnHandle):
         bound_to.refuse_preparing("a Dnn")
         self.begin(&section.resource, CUDA_RUNTIME, &bound_to.state.resource, destroy_dnn)
         self.stream, section.stream = bound_to, bound_to.state
-        lock_init(&section.lock)
         with nogil:
             self.state.handle = <cudnnHandle_t>take_handle(section.stream.context, destroy_handle)
             status = section_enter(section) or section_leave(

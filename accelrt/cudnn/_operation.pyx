@@ -223,7 +223,9 @@ cdef class Operation(Handle):
     cdef Call bind_run(self, Operands* operands, const Run* run, bytearray lengths):
         """`lengths` is what the run's own point to, or None."""
         label = type(self).__name__.lower()
-        cdef Call call = new_call(operands, self.dnn.stream, (self, lengths), self.resource, run_step, sizeof(Run), label)
+        cdef Call call = new_call(
+            operands, self.dnn.stream, (self, lengths), self.resource, run_step, sizeof(Run), label
+        )
         (<Run*>call.state.details)[0] = run[0]
         return call
 

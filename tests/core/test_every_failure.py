@@ -179,7 +179,22 @@ def judge_routes(folder):
 
 @pytest.mark.parametrize(
     "workflow",
-    [demo, demo_by_posix, overlap, cache, server, kernels, inference, decoding, workers, network, recurrent, serving, updating, modern_launch],
+    [
+        demo,
+        demo_by_posix,
+        overlap,
+        cache,
+        server,
+        kernels,
+        inference,
+        decoding,
+        workers,
+        network,
+        recurrent,
+        serving,
+        updating,
+        modern_launch,
+    ],
 )
 def test_each_call_fails_in_turn(workflow, tmp_path, simulator, monkeypatch, open_descriptors):
     run = workflow(tmp_path, simulator, monkeypatch)

@@ -30,7 +30,7 @@ def use_everywhere(producer, blas, described):
     out = cuda.empty((2, 2))
     for use, compute in [
         (lambda: cuda.to_device(producer), lambda x: x),
-        (lambda: blas.gemm(producer, producer, out), lambda x: (x.astype("float32") @ x.astype("float32"))),
+        (lambda: blas.gemm(producer, producer, out), lambda x: x.astype("float32") @ x.astype("float32")),
     ]:
         try:
             found = use()
@@ -117,7 +117,11 @@ def test_kernel_signatures(signature):
         assert str(error).startswith("signature ")
 
 
-@pytest.mark.parametrize("signature", ["int8," * 256 + "int8", "int8*," * 120 + "int8*", "bytes[32000], bytes[1000]", " " * 10**7], ids=["types", "pointers", "bytes", "characters"])
+@pytest.mark.parametrize(
+    "signature",
+    ["int8," * 256 + "int8", "int8*," * 120 + "int8*", "bytes[32000], bytes[1000]", " " * 10**7],
+    ids=["types", "pointers", "bytes", "characters"],
+)
 def test_the_limits_of_a_signature(signature):
     with pytest.raises(ValueError, match="past the limit"):
         cuda.Kernel(AXPY_PTX, "axpy", signature)

@@ -13,7 +13,8 @@ cdef void wake_if_needed(Activity* now) noexcept nogil:
 
     That takes the waking off the thread that submits, and short pieces are done before most of it is needed.
     """
-    if now.sleeping and now.for_workers.count > now.available - now.sleeping and now.wakings < max(copier_count() - 1, 1):
+    cdef bint is_wanted = now.sleeping and now.for_workers.count > now.available - now.sleeping
+    if is_wanted and now.wakings < max(copier_count() - 1, 1):
         now.sleeping, now.wakings = now.sleeping - 1, now.wakings + 1
         pthread_cond_signal(&now.work_posted)
 

@@ -1,4 +1,5 @@
 cimport cython
+from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
 from libc.stdint cimport uint64_t
 
 from accelrt._core.resource cimport Resource
@@ -36,9 +37,8 @@ cdef Status run_with_producers(Bundle bundle, Work* work, Enqueue step, void* de
 
 cdef inline int note_bundle(Ledger ledger, Bundle bundle) except -1:
     cdef Py_ssize_t index
-    with cython.boundscheck(False), cython.wraparound(False):
-        for index in range(len(bundle.tracked)):
-            note_use(ledger, <Tracked>bundle.tracked[index])
+    for index in range(PyTuple_GET_SIZE(bundle.tracked)):
+        note_use(ledger, <Tracked>PyTuple_GET_ITEM(bundle.tracked, index))
     return 0
 
 

@@ -75,6 +75,8 @@ cdef struct Operands:
     StreamState* stream
     int count
     Operand* items    # `room`, unless an operation brings more
+    int torch_device  # whose current stream in torch is among the producers, or -1
+    void* torch_stream
     Producers producers
     Operand room[<int>MAX_OPERANDS]
 
@@ -123,7 +125,7 @@ cdef inline int begin_operands(Operands* operands, StreamState* stream) except -
     if stream == NULL:  # an object that was never initialised
         check(refused(CLOSED))
     operands.stream, operands.count, operands.producers.count = stream, 0, 0
-    operands.items = operands.room
+    operands.items, operands.torch_device = operands.room, -1
     return 0
 
 

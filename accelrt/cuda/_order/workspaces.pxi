@@ -6,7 +6,6 @@
 cimport cython
 from libc.stdint cimport int64_t, uintptr_t
 
-from accelrt._core.lock cimport lock_init
 from accelrt._core.status cimport Status, check, stash_exception
 from accelrt._core.threads cimport Py_IsFinalizing
 from accelrt.cuda._context cimport activate, restore
@@ -31,7 +30,6 @@ cdef Workspace new_workspace(Memory memory):
     cdef Workspace workspace = Workspace.__new__(Workspace)
     cdef Status status
     workspace.memory = memory
-    lock_init(&workspace.turn.lock)
     with nogil:
         status = activate(memory.context)
         if status >= 0:
