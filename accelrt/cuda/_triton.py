@@ -120,7 +120,7 @@ def is_constant(value: Any, constant: Any) -> bool:
     value = _plain(value)
     if isinstance(constant, tuple):
         return isinstance(value, tuple) and len(value) == len(constant) and all(map(is_constant, value, constant))
-    if constant is None or value is None or getattr(value, "shape", ()):
+    if constant is None or value is None or len(getattr(value, "shape", ())):
         return value is constant
     return bool(value == constant) or all(isinstance(each, float) and math.isnan(each) for each in (value, constant))
 
