@@ -1,12 +1,13 @@
 # accelrt's steps for other Cython modules. include/accelrt.h offers the same to C and C++.
 #
 # The functions that take a Python object need the GIL. What they return is valid while that object is
-# referenced. The rest need no GIL, and fail with a negative status for check().
+# referenced. Call the rest without the GIL. They fail with a negative status for check(). No handle may be NULL.
 #
 # Each step says what it returns if it succeeds. Those that return 0 can be chained: `a() or b()` stops at a failure.
 # It would also stop at a count, so put a step that returns one in whole() or ok().
 #
-# Nothing here holds a buffer, orders a stream or looks for signals: that is the caller's part.
+# Nothing here holds a buffer that is given by its address, orders a stream or looks for signals:
+# that is the caller's part.
 # This API only grows. No signature, value or layout in it will change.
 
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
@@ -94,7 +95,7 @@ ctypedef struct span_t:
     int64_t shape[32]
     void* stream         # the CUstream on which it may still be in use, or NULL
     void* owner
-    uint8_t dtype_code   # DLPack's; 255 for a dtype that accelrt does not know
+    uint8_t dtype_code   # DLPack's: 0 int, 1 uint, 2 float, 4 bfloat and so on; 255 if accelrt does not know it
     uint8_t dtype_bits
     uint8_t readonly
 
@@ -118,7 +119,7 @@ ctypedef struct copy_t:
 
 ctypedef struct launch_t:
     int64_t struct_size      # sizeof(launch_t), so that it can grow
-    uint32_t grid[3]
+    uint32_t grid[3]         # 1 for an axis that is not used; a 0 launches nothing
     uint32_t block[3]        # all 0 for that of a kernel from Triton
     uint32_t cluster[3]      # all 0 for none, or for the kernel's own
     uint32_t shared_memory
@@ -135,8 +136,8 @@ ctypedef struct tiling_t:
     int64_t element_strides[5]  # 0 counts as 1
     int32_t ndim
     int32_t device
-    int32_t swizzle
-    int32_t l2_promotion
+    int32_t swizzle             # 0, 32, 64 or 128
+    int32_t l2_promotion        # 0, 64, 128 or 256; cuda.tensor_map's default is 128
     uint8_t dtype_code
     uint8_t dtype_bits
     uint8_t pads_with_nan
@@ -151,7 +152,7 @@ ctypedef struct gemm_t:
     int64_t stride_a
     int64_t stride_b
     int64_t stride_out
-    double alpha
+    double alpha         # 1 for the plain product
     double beta
     int32_t m
     int32_t n
@@ -159,7 +160,7 @@ ctypedef struct gemm_t:
     int32_t lda
     int32_t ldb
     int32_t ldc
-    int32_t batch
+    int32_t batch        # 1 for a single product; 0 does nothing
     int32_t math
     uint8_t transpose_a
     uint8_t transpose_b
@@ -179,7 +180,7 @@ cdef int status_code(int64_t status) noexcept nogil
 cdef int64_t whole(int64_t count, int64_t expected) noexcept nogil  # 0
 cdef int64_t ok(int64_t count) noexcept nogil  # 0
 
-# Any function of a library that accelrt.load knows, by its exported name; and the `handle` of any object.
+# Any function of a library that accelrt.load knows, by its exported name; and an object's `handle`, or NULL for None.
 cdef void* address(const char* library, const char* name) except NULL
 cdef void* handle_from(object owner) except? NULL
 
@@ -200,8 +201,8 @@ cdef int64_t file_write_tensor(
     file_t file, tensor_t tensor, int64_t size, int64_t offset, int64_t tensor_offset
 ) noexcept nogil  # a count of bytes
 
-# The requests, their paths and their buffers must last until batch_wait, which is called once for each batch: it sets
-# the results, frees the batch, and returns 0 or the first failure.
+# The queue, the requests, and their files, paths and buffers must last until batch_wait. Call it once for each batch:
+# it sets the results, frees the batch, and returns 0 or the first failure.
 # batch_abort starts no more of the batch. If queue_submit fails there is no batch, and nothing is carried out.
 cdef queue_t queue_from(object queue) except NULL
 cdef int64_t queue_submit(
@@ -228,6 +229,7 @@ cdef int64_t stream_fill(
     stream_t stream, void* target, const void* value, int itemsize, int64_t count
 ) noexcept nogil  # 0
 
+# event_milliseconds waits for both events.
 cdef event_t event_from(object event) except NULL
 cdef int64_t event_record(event_t event, stream_t stream) noexcept nogil  # 0
 cdef int64_t event_synchronize(event_t event) noexcept nogil  # 0
@@ -255,7 +257,8 @@ cdef int64_t kernel_occupancy(
 ) noexcept nogil  # a count of blocks
 cdef int64_t kernel_scratch_bytes(kernel_t kernel) noexcept nogil  # a count of bytes
 
-# graph_update is `with stream.capture(update=graph):` around `enqueue`.
+# graph_update is `with stream.capture(update=graph):` around `enqueue`. The graph keeps the calls, layers and kernels
+# that were run, but not an array that a step was given by its address.
 cdef graph_t graph_from(object graph) except NULL
 cdef int64_t graph_launch(graph_t graph, stream_t stream) noexcept nogil  # 0
 cdef int graph_update(object graph, object stream, enqueue_t enqueue, void* data) except -1
@@ -294,7 +297,8 @@ cdef int64_t tensor_write(
     tensor_t tensor, const void* ptr, int64_t size, int64_t offset
 ) noexcept nogil  # a count of bytes
 
-# What any bind() gives. call_submit is for a Neuron call alone, and its batch is as that of queue_submit.
+# What any bind() gives. call_submit is for a Neuron call alone, and its batch is as that of queue_submit:
+# keep the call referenced until batch_wait, and do not execute it before that.
 cdef call_t call_from(object call) except NULL
 cdef int64_t call_execute(call_t call) noexcept nogil  # 0
 cdef int64_t call_submit(call_t call, batch_t* batch) noexcept nogil  # 0

@@ -36,7 +36,7 @@ from accelrt.cuda cimport _context, _event, _stream
 from accelrt.cuda._array cimport one_stream_for
 from accelrt.cuda._call cimport Call, CallState, run_call
 from accelrt.cuda._copy cimport enqueue_batch
-from accelrt.cuda._memory cimport Memory, refuse_moved
+from accelrt.cuda._memory cimport Memory
 from accelrt.cuda._moves cimport Copy, Fill, copy_on, fill_on
 from accelrt.cuda._operand cimport take
 from accelrt.cuda._order cimport stream_steps
@@ -55,6 +55,7 @@ from accelrt.raw cimport CU_FILE_CUDA_DRIVER_ERROR
 from accelrt._core.loader import load
 
 include "capi_batches.pxi"
+include "capi_holding.pxi"
 include "capi_kernels.pxi"
 
 cdef Gate* neuron_gate = gate_of(NEURON_RUNTIME)
@@ -246,7 +247,9 @@ cdef int64_t context_pop(context_t context) noexcept nogil:
 
 
 cdef stream_t stream_from(object stream) except NULL:
-    return <stream_t>state_of(stream, _stream.Stream)
+    cdef StreamState* state = <StreamState*>state_of(stream, _stream.Stream)
+    give_stream_to_c(<Ledger>state.ledger)
+    return <stream_t>state
 
 
 cdef void* stream_handle(stream_t stream) noexcept nogil:
@@ -395,7 +398,9 @@ cdef int64_t blas_unlock(blas_t blas) noexcept nogil:
 
 
 cdef linear_t linear_from(object layer) except NULL:
-    return <linear_t>state_of(layer, _linear.Linear)
+    cdef _linear.LinearState* state = <_linear.LinearState*>state_of(layer, _linear.Linear)
+    hand_to_c(layer, state.blas.section.stream)
+    return <linear_t>state
 
 
 cdef int64_t linear_run(linear_t layer, const void* x, void* out, const void* residual) noexcept nogil:
@@ -405,7 +410,9 @@ cdef int64_t linear_run(linear_t layer, const void* x, void* out, const void* re
 cdef int64_t linear_run_rows(
     linear_t layer, int64_t rows, const void* x, void* out, const void* residual
 ) noexcept nogil:
-    return _linear.linear_run(<_linear.LinearState*>layer, rows, <const char*>x, <char*>out, <const char*>residual)
+    cdef _linear.LinearState* state = <_linear.LinearState*>layer
+    cdef int64_t status = _linear.linear_run(state, rows, <const char*>x, <char*>out, <const char*>residual)
+    return status or hold_if_captured(state, state.blas.section.stream)
 
 
 cdef inline Run run_of(const void* x, void* out) noexcept nogil:
@@ -415,27 +422,38 @@ cdef inline Run run_of(const void* x, void* out) noexcept nogil:
     return run
 
 
+cdef OperationState* operation_from(object operation, type expected) except NULL:
+    cdef OperationState* state = <OperationState*>state_of(operation, expected)
+    hand_to_c(operation, state.dnn.section.stream)
+    return state
+
+
+cdef int64_t run_operation(void* operation, Run* run) noexcept nogil:
+    cdef OperationState* state = <OperationState*>operation
+    return operation_run(state, run) or hold_if_captured(state, state.dnn.section.stream)
+
+
 cdef conv2d_t conv2d_from(object conv) except NULL:
-    return <conv2d_t>state_of(conv, Conv2d)
+    return <conv2d_t>operation_from(conv, Conv2d)
 
 
 cdef int64_t conv2d_run(conv2d_t conv, const void* x, void* out, const void* residual) noexcept nogil:
     cdef Run run = run_of(x, out)
     run.residual = <void*>residual
-    return operation_run(<OperationState*>conv, &run)
+    return run_operation(conv, &run)
 
 
 cdef pool2d_t pool2d_from(object pool) except NULL:
-    return <pool2d_t>state_of(pool, Pool2d)
+    return <pool2d_t>operation_from(pool, Pool2d)
 
 
 cdef int64_t pool2d_run(pool2d_t pool, const void* x, void* out) noexcept nogil:
     cdef Run run = run_of(x, out)
-    return operation_run(<OperationState*>pool, &run)
+    return run_operation(pool, &run)
 
 
 cdef rnn_t rnn_from(object rnn) except NULL:
-    return <rnn_t>state_of(rnn, Rnn)
+    return <rnn_t>operation_from(rnn, Rnn)
 
 
 cdef int64_t rnn_run(
@@ -444,7 +462,7 @@ cdef int64_t rnn_run(
     cdef Run run = run_of(x, out)
     run.lengths, run.state[0], run.state[1] = lengths, <void*>h, <void*>c
     run.state_out[0], run.state_out[1] = h_out, c_out
-    return operation_run(<OperationState*>rnn, &run)
+    return run_operation(rnn, &run)
 
 
 cdef tensor_t tensor_from(object tensor) except NULL:
@@ -462,9 +480,10 @@ cdef int64_t tensor_write(tensor_t tensor, const void* ptr, int64_t size, int64_
 cdef call_t call_from(object call) except NULL:
     if type(call) is not Call:
         return <call_t>state_of(call, _call.Call)
-    if (<Bundle>(<Call>call).owned()[0]).has_moved():
-        refuse_moved()
-    return <call_t>state_of(call, Call)
+    cdef CallState* state = <CallState*>state_of(call, Call)
+    (<Bundle>(<Call>call).owned()[0]).require_in_place()
+    hand_to_c(call, state.stream)
+    return <call_t>state
 
 
 cdef inline bint is_neurons(call_t call) noexcept nogil:
@@ -474,7 +493,8 @@ cdef inline bint is_neurons(call_t call) noexcept nogil:
 cdef int64_t call_execute(call_t call) noexcept nogil:
     if is_neurons(call):
         return _call.call_execute(<_call.CallState*>call)
-    return enter(<Resource*>call) or leave(<Resource*>call, run_call(<CallState*>call))
+    cdef CallState* state = <CallState*>call
+    return enter(&state.resource) or leave(&state.resource, run_call(state) or hold_if_captured(state, state.stream))
 
 
 cdef int64_t call_submit(call_t call, batch_t* batch) noexcept nogil:
@@ -497,7 +517,7 @@ cdef plan_t plan_from(object plan) except NULL:
     with nogil:
         status = _plan.plan_run(<_plan.PlanState*>state, 0, 0)  # arranges its steps, so that no later run takes the GIL
     check(status)
-    (<_plan.Plan>plan).arrangement().require_in_place()
+    (<_plan.Plan>plan).arrangement().hand_to_c()
     return <plan_t>state
 
 

@@ -6,6 +6,7 @@ from libc.string cimport memcpy, memset
 from accelrt._core.dtypes cimport FLOAT32, DType, dtype_of_dlpack
 from accelrt._core.status cimport BAD_DTYPE, BAD_REQUEST, NO_SUCH_DEVICE, NULL_POINTER, refused
 from accelrt.cuda cimport _context, _graph, _kernel, _module
+from accelrt.cuda._memory cimport give_to_c
 from accelrt.cuda._order.stream_steps cimport StreamState
 from accelrt.cuda._tensor_map cimport MAP_RANK, Tiling, encode_map, map_type_of, size_code
 from accelrt.raw cimport CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
@@ -46,7 +47,9 @@ cdef int64_t tensor_map_encode(const tiling_t* tiling, void* map) noexcept nogil
 
 
 cdef kernel_t kernel_from(object kernel) except NULL:
-    return <kernel_t>state_of(kernel, _kernel.Kernel)
+    cdef kernel_t state = <kernel_t>state_of(kernel, _kernel.Kernel)
+    hand_to_c(kernel, NULL)
+    return state
 
 
 cdef int64_t kernel_launch(
@@ -67,7 +70,7 @@ cdef int64_t kernel_launch_with(
     kernel_t kernel, stream_t stream, const launch_t* launch, void** arguments
 ) noexcept nogil:
     cdef _kernel.Geometry geometry
-    if launch == NULL:
+    if launch == NULL or stream == NULL:
         return refused(NULL_POINTER)
     if launch.struct_size != sizeof(launch_t) or launch.flags & ~(LAUNCH_COOPERATIVE | LAUNCH_PROGRAMMATIC):
         return refused(BAD_REQUEST)
@@ -79,7 +82,7 @@ cdef int64_t kernel_launch_with(
         geometry.flags |= _kernel.CLUSTERED
     return _kernel.kernel_launch(
         <_kernel.KernelState*>kernel, <StreamState*>stream, &geometry, arguments, launch.scratch
-    )
+    ) or hold_if_captured(kernel, <StreamState*>stream)
 
 
 cdef int64_t kernel_occupancy(kernel_t kernel, int threads, unsigned int shared_memory) noexcept nogil:
@@ -92,7 +95,11 @@ cdef int64_t kernel_scratch_bytes(kernel_t kernel) noexcept nogil:
 
 
 cdef graph_t graph_from(object graph) except NULL:
-    return <graph_t>state_of(graph, _graph.Graph)
+    cdef graph_t state = <graph_t>state_of(graph, _graph.Graph)
+    (<_graph.Graph>graph).is_in_c = True
+    for contents in (<_graph.Graph>graph).holdings or ():
+        give_to_c((<_graph.Contents>contents).bundle.memories)
+    return state
 
 
 cdef int64_t graph_launch(graph_t graph, stream_t stream) noexcept nogil:
@@ -108,5 +115,6 @@ cdef int graph_update(object graph, object stream, enqueue_t enqueue, void* data
     with stream.capture(graph):
         with nogil:
             status = enqueue(data)
-        check(status)
+        if check(status):
+            raise ValueError(f"enqueue returned the count {status}, which may have stopped a chain: it must return 0")
     return 0

@@ -100,7 +100,7 @@ typedef struct {
 
 typedef struct {
     int64_t struct_size;
-    uint32_t grid[3];
+    uint32_t grid[3]; /* 1 for an axis that is not used; a 0 launches nothing */
     uint32_t block[3];
     uint32_t cluster[3];
     uint32_t shared_memory;
@@ -141,7 +141,7 @@ typedef struct {
     int32_t lda;
     int32_t ldb;
     int32_t ldc;
-    int32_t batch;
+    int32_t batch; /* 1 for a single product; 0 does nothing */
     int32_t math;
     uint8_t transpose_a;
     uint8_t transpose_b;

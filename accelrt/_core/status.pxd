@@ -53,6 +53,8 @@ cdef enum Refusal:
     NO_SUCH_VARIABLE = 37
     NOT_TIMED = 38
     NOT_SUBMITTABLE = 39
+    OUT_OVERLAPS = 40
+    TOO_MANY_ROWS = 41
 
 
 cdef inline Status failure(Kind kind, int slot, int code) noexcept nogil:

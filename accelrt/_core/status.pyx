@@ -28,7 +28,7 @@ cdef dict REFUSALS = {
     NULL_POINTER: (ValueError, "a pointer is NULL"),
     OUT_OF_MEMORY: (MemoryError, "out of host memory"),
     CAPTURING: (errors.Busy, "the stream is capturing a graph, so nothing can wait for it: do that outside"),
-    RUNNING: (errors.Busy, "it is already running, and runs once at a time: make one for each thread"),
+    RUNNING: (errors.Busy, "it is already running, and runs once at a time: wait for it, or make one for each thread"),
     OUT_OF_BOUNDS: (ValueError, "the offset and size reach past the end of the array"),
     BAD_LEADING_DIMENSION: (ValueError, "a leading dimension is smaller than the row that it holds"),
     BAD_LAUNCH: (ValueError, "grid, block or shared memory is outside the kernel's limits"),
@@ -42,8 +42,12 @@ cdef dict REFUSALS = {
         "record it again, before or after graph.launch",
     ),
     BAD_REQUEST: (ValueError, "a struct_size is not its struct's size, or a flag or an item size is not allowed"),
-    ACROSS_CAPTURES: (errors.Busy, "the work depends on a stream that is capturing a graph, and cannot join it"),
-    SHORT_COUNT: (EOFError, "the count is less than was expected"),
+    ACROSS_CAPTURES: (
+        errors.Busy,
+        "the work depends on a stream that is capturing a graph, and cannot join it, since its own stream is the "
+        "default one or is in another capture: enqueue it, or bind it, on the capturing stream or on a cuda.Stream",
+    ),
+    SHORT_COUNT: (EOFError, "the count is not the one that was expected, as after a short read"),
     BAD_CLUSTER: (
         ValueError,
         "cluster must have 1 to 16 blocks, must divide the grid along each axis, "
@@ -54,11 +58,16 @@ cdef dict REFUSALS = {
         ValueError,
         "the block, the shared memory, the scratch memory or an argument is not what Triton compiled the kernel for",
     ),
-    BAD_TENSOR_MAP: (ValueError, "the tensor or its box is outside the limits of a tensor map"),
+    BAD_TENSOR_MAP: (
+        ValueError,
+        "the tensor or its box is outside the limits of a tensor map: cuda.tensor_map names the limit, given the same",
+    ),
+    OUT_OVERLAPS: (ValueError, "the matrices of out overlap one another: stride_out is too small"),
+    TOO_MANY_ROWS: (ValueError, "the layer is prepared for fewer rows than that"),
     GRAPH_UPDATED: (errors.Busy, "the graph was updated while the plan was running: run the plan again"),
     NO_ALGORITHM: (errors.Unsupported, "cuBLASLt has no algorithm for this layer with that number of rows"),
     BAD_DTYPE: (TypeError, "the operation does not take those dtypes"),
-    NOT_TIMED: (ValueError, "start and this event must both be created with timing=True, and on one device"),
+    NOT_TIMED: (ValueError, "both events must be created with timing=True, and on one device"),
     NOT_SUBMITTABLE: (TypeError, "only a Neuron call is submitted: executing any other only enqueues it"),
     NO_SUCH_VARIABLE: (ValueError, "the module has no variable of that name"),
 }
@@ -95,6 +104,8 @@ cdef object vendor_error(int slot, int code):
             f"{loaded['cuda'].path} is the toolkit's link stub, not a driver; "
             "take its folder off LD_LIBRARY_PATH, or install the NVIDIA driver"
         )
+    elif library == "cuda" and status_name(library, code) == "CUDA_ERROR_STREAM_CAPTURE_UNJOINED":
+        detail = "a second stream joined the capture: make the capturing stream wait for it before the capture ends"
     elif library == "nrt" and status_name(library, code) == "NRT_EXEC_COMPLETED_WITH_NUM_ERR":
         return errors.NumericalError(function, code, status_name(library, code), "the run finished and made a NaN")
     return getattr(errors, LIBRARIES[library].error)(function, code, status_name(library, code), detail)

@@ -9,7 +9,7 @@ from accelrt._core.dtypes cimport dtype_name, numpy_dtype
 from accelrt._core.lock cimport lock_acquire, lock_release
 from accelrt._core.resource cimport is_open
 from accelrt._core.span cimport READABLE, WRITABLE, Span, shape_of
-from accelrt._core.status cimport CLOSED, MISALIGNED, NEGATIVE_ARGUMENT, NULL_POINTER, OUT_OF_RANGE, check, refused
+from accelrt._core.status cimport CLOSED, MISALIGNED, NEGATIVE_ARGUMENT, NULL_POINTER, TOO_MANY_ROWS, check, refused
 from accelrt._core.threads cimport Py_IsFinalizing, atomic_load, atomic_store
 from accelrt.cublas._blas cimport GRAPH_WORKSPACE_BYTES
 from accelrt.cuda._call cimport Call, new_call
@@ -130,7 +130,7 @@ cdef Status linear_run(
 ) noexcept nogil:
     cdef LinearRun run = LinearRun(NULL, x, out, residual)
     if not 0 <= rows <= layer.full.rows:
-        return refused(NEGATIVE_ARGUMENT if rows < 0 else OUT_OF_RANGE)
+        return refused(NEGATIVE_ARGUMENT if rows < 0 else TOO_MANY_ROWS)
     cdef Status status = choose_variant(layer, &run, rows) and find_variant(layer, rows, &run.variant)
     if status == 0 and run.variant != NULL and (x == NULL or out == NULL):
         return refused(NULL_POINTER)

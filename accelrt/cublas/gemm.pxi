@@ -13,6 +13,7 @@ from accelrt._core.status cimport (
     MISALIGNED,
     NEGATIVE_ARGUMENT,
     NULL_POINTER,
+    OUT_OVERLAPS,
     UNKNOWN_MATH,
     Status,
     refused,
@@ -177,7 +178,7 @@ cdef Status check_product(const Gemm* gemm) noexcept nogil:
         return refused(MISALIGNED)
     if <uintptr_t>gemm.out.ptr % itemsize_of(gemm.out_dtype):
         return refused(MISALIGNED)
-    return refused(BAD_LEADING_DIMENSION) if overlaps_itself(&gemm.out) else 0
+    return refused(OUT_OVERLAPS) if overlaps_itself(&gemm.out) else 0
 
 
 cdef inline Status enqueue_gemm(cublasHandle_t handle, const Gemm* gemm) noexcept nogil:

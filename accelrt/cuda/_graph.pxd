@@ -43,6 +43,7 @@ cdef class Graph(Handle):
     cdef Capture capture
     cdef Graph target    # if it only stands for an update of that one; or None
     cdef bint is_updating
+    cdef bint is_in_c    # so the memories of each edition are given to C
 
     cdef Contents contents_for(self, const StreamState* stream)
     cdef int adopt(self, CUgraph captured, Capture capture) except -1

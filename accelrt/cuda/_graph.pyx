@@ -20,7 +20,7 @@ from accelrt._core.status cimport (
 from accelrt._core.threads cimport atomic_add
 from accelrt.cuda._context cimport ContextState
 from accelrt.cuda._dispose cimport call_relaxed, capture_closed, capture_opened
-from accelrt.cuda._memory cimport Memory, handle_keeper
+from accelrt.cuda._memory cimport Memory, give_to_c, handle_keeper
 from accelrt.cuda._order.bundle cimport bundle_of, enqueue_bundle
 from accelrt.cuda._order.capture cimport new_capture
 from accelrt.cuda._order.ledger cimport Ledger
@@ -207,6 +207,8 @@ cdef bint install(Graph graph, Update* update, Contents contents) except -1:
     """False if the driver cannot update the graph in place."""
     cdef ContextState* context = contents.executable.context
     cdef Status status
+    if graph.is_in_c:
+        give_to_c(contents.bundle.memories)
     update.edition.number = contents.number
     update.edition.turns, update.edition.turn_count = <Turn**><char*>contents.turns, len(contents.workspaces)
     with nogil:

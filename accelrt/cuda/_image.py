@@ -8,6 +8,7 @@ _ELF_TABLES = struct.Struct("<32xQQ6xHHHH2x")  # where the segments and sections
 _ELF_SECTION = struct.Struct("<4xI16xQQ")  # its type, offset and size
 _SHT_NOBITS = 8
 _SHT_CONTENT_FREE = 0x70000000  # CUDA's own types include shared memory, which has a size and no bytes
+_HOST_MACHINES = (b"\x3e\0", b"\xb7\0")  # x86-64 and aarch64
 _FATBIN_MAGIC = (0xBA55ED50).to_bytes(4, "little")
 _FATBIN_WRAPPER_MAGIC = (0x466243B1).to_bytes(4, "little")
 _FATBIN_HEADER = struct.Struct("<6xHQ")  # its own size, and that of the rest
@@ -26,6 +27,8 @@ def checked(code: object) -> bytes:
         )
     if not image.startswith((_FATBIN_MAGIC, b"\x7fELF")):
         image = image.removeprefix(b"\xef\xbb\xbf").rstrip(b"\0")  # so that the same PTX is the same image
+    if image.startswith(b"\x7fELF") and image[18:20] in _HOST_MACHINES:
+        raise ValueError("code is an object file or a library for the host: compile with nvcc -cubin, -fatbin or -ptx")
     if not image:
         raise ValueError("code is empty: NVRTC makes a CUBIN only for an sm_ architecture, and no PTX with -dlto")
     try:

@@ -62,7 +62,8 @@ cdef class Kernel(Handle):
     cdef readonly str signature
     cdef tuple fields  # one for each argument
     cdef bint has_members  # some argument is a tuple
-    cdef dict forms    # shorter tuples of them that a launch may fill instead, by their lengths
+    cdef dict forms    # for a kernel from Triton, the tuples of them that a launch may fill, by their lengths
+    cdef object arrange  # and what turns any other launch into a full one
 
     cdef int find(self, object module, str name) except -1
     cdef list parameter_sizes(self)

@@ -1,6 +1,6 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from os import PathLike
-from typing import final
+from typing import Any, final
 
 from accelrt._core.resource import Handle
 from accelrt.cuda._call import Call
@@ -17,7 +17,7 @@ class Kernel(Handle):
     def launch(
         self,
         stream: object,
-        grid: int | Sequence[int],
+        grid: int | Sequence[int] | Callable[[dict[str, Any]], Sequence[int]],
         block: int | Sequence[int] | None,
         /,
         *arguments: object,
@@ -25,11 +25,12 @@ class Kernel(Handle):
         cluster: int | Sequence[int] | None = None,
         cooperative: bool = False,
         programmatic: bool = False,
+        **for_triton: object,
     ) -> None: ...
     def bind(
         self,
         stream: object,
-        grid: int | Sequence[int],
+        grid: int | Sequence[int] | Callable[[dict[str, Any]], Sequence[int]],
         block: int | Sequence[int] | None,
         /,
         *arguments: object,
@@ -37,6 +38,7 @@ class Kernel(Handle):
         cluster: int | Sequence[int] | None = None,
         cooperative: bool = False,
         programmatic: bool = False,
+        **for_triton: object,
     ) -> Call: ...
     def occupancy(self, block: int | Sequence[int] | None = None, shared_memory: int = 0) -> int: ...
     @property

@@ -9,12 +9,22 @@ from libc.string cimport memcpy
 from accelrt._core cimport vendor
 from accelrt._core.arguments cimport as_count, multiply_overflows
 from accelrt._core.resource cimport CUDA_RUNTIME, enter, is_open, leave
-from accelrt._core.status cimport CLOSED, NO_SUCH_DEVICE, NULL_POINTER, check, is_unsupported, is_vendor_code, refused
+from accelrt._core.status cimport (
+    CLOSED,
+    NO_SUCH_DEVICE,
+    NULL_POINTER,
+    check,
+    is_unsupported,
+    is_vendor_code,
+    refused,
+    stash_exception,
+)
 from accelrt.cuda._call cimport Call, new_call
 from accelrt.cuda._context cimport activate, activate_relaxed, restore
 from accelrt.cuda._driver cimport Device, as_ordinal
 from accelrt.cuda._memory cimport Memory, allocate, allocate_on
 from accelrt.cuda._module cimport Module, as_symbol
+from accelrt.cuda._order.capture cimport Capture, capture_on
 from accelrt.cuda._order.ledger cimport Ledger, ledger_of
 from accelrt.cuda._order.lookup cimport as_ledger
 from accelrt.cuda._order.work cimport (
@@ -25,6 +35,7 @@ from accelrt.cuda._order.work cimport (
     begin_operands,
     end_operands,
     enqueue,
+    hold_in_capture,
     run_alone,
 )
 from accelrt.cuda._stream cimport Stream, as_stream
@@ -67,11 +78,14 @@ cdef enum:
     OLD_MAP_ALIGNMENT = 64
     ALLOCATION_ALIGNMENT = 256
 
+cdef frozenset OPTIONS = frozenset(["shared_memory", "cluster", "cooperative", "programmatic"])
+
 # `addresses` points to each value, and those follow it in memory.
 cdef struct Launch:
     KernelState* kernel
     Geometry geometry
     void** addresses
+    int64_t scratch_bytes  # that accelrt provides
 
 cdef struct Room:
     void* addresses[<int>MAX_SLOTS]
@@ -105,11 +119,45 @@ cdef Status learn_limits(KernelState* kernel) noexcept nogil:
     )
 
 
+cdef inline char* scratch_in(Memory memory, const KernelState* kernel) noexcept:
+    return memory.ptr + -<uintptr_t>memory.ptr % kernel.scratch_alignment
+
+
+cdef Status find_graphs_scratch(const Work* work, const Launch* launch, char** address) noexcept with gil:
+    """A graph may run beside the call that it captured. Its launches on one stream run in turn, and so can share."""
+    cdef Ledger ledger
+    cdef Capture capture
+    cdef Memory memory
+    try:
+        ledger = ledger_of(work.stream)
+        capture = capture_on(ledger, work.capture)
+        memory = capture.scratch.get(ledger)
+        if memory is None or memory.nbytes < launch.scratch_bytes:
+            memory = capture.scratch[ledger] = allocate(work.stream.context, launch.scratch_bytes, False)
+            hold_in_capture(ledger, work.capture, memory)
+        address[0] = scratch_in(memory, launch.kernel)
+    except BaseException as error:
+        return stash_exception(error)
+    return 0
+
+
+cdef Status launch_in_capture(const Work* work, const Launch* launch) noexcept nogil:
+    cdef (void*)[<int>MAX_SLOTS] addresses
+    cdef char* scratch = NULL
+    memcpy(addresses, launch.addresses, launch.kernel.count * sizeof(void*))
+    addresses[launch.kernel.count - TRITON_HIDDEN] = &scratch
+    return find_graphs_scratch(work, launch, &scratch) or launch_on(
+        launch.kernel, &launch.geometry, work.stream.handle, addresses
+    )
+
+
 cdef Status launch_step(const Work* work, void* details) noexcept nogil:
     """For a caller that has checked the launch, and holds the kernel's module."""
     cdef Launch* launch = <Launch*>details
     if not is_open(&launch.kernel.resource):
         return refused(CLOSED)
+    if launch.scratch_bytes and work.capture:
+        return launch_in_capture(work, launch)
     return launch_on(launch.kernel, &launch.geometry, work.stream.handle, launch.addresses)
 
 
@@ -136,7 +184,7 @@ cdef Status kernel_launch(
         return status or refused(NULL_POINTER)
     if stream.context.device != kernel.context.device:
         return refused(NO_SUCH_DEVICE)
-    cdef Launch launch = Launch(kernel, geometry[0], addresses)
+    cdef Launch launch = Launch(kernel, geometry[0], addresses, 0)
     if kernel.of_triton:
         if kernel.scratch_bytes and (scratch == NULL or <uintptr_t>scratch % kernel.scratch_alignment):
             return refused(NOT_AS_COMPILED)
@@ -168,7 +216,7 @@ cdef Status kernel_occupancy(KernelState* kernel, int64_t threads, int64_t share
     return leave(&kernel.resource, status or count)
 
 
-cdef int add_scratch(Operands* operands, const Launch* launch, char* values, bint is_bound) except -1:
+cdef int add_scratch(Operands* operands, Launch* launch, char* values, bint is_bound) except -1:
     """Fill the arguments that Triton adds. Scratch memory for one launch comes from the pool, and costs no wait."""
     cdef const KernelState* kernel = launch.kernel
     cdef const Slot* hidden = &kernel.slots[kernel.count - TRITON_HIDDEN]
@@ -179,20 +227,21 @@ cdef int add_scratch(Operands* operands, const Launch* launch, char* values, bin
         raise OverflowError("the scratch memory for that grid does not fit in 64 bits")
     if nbytes:
         nbytes += alignment if alignment > ALLOCATION_ALIGNMENT else 0
+    launch.scratch_bytes = nbytes
+    if nbytes and (is_bound or not ledger_of(operands.stream).capture()):
         if is_bound:
             memory = allocate(kernel.context, nbytes, False)
         else:
             memory = allocate_on(ledger_of(operands.stream), nbytes)
         add_operand(operands, memory, None, memory.ptr, nbytes, memory.device, True)
-        address = memory.ptr + -<uintptr_t>memory.ptr % alignment
+        address = scratch_in(memory, kernel)
     (<char**>(values + hidden[0].offset))[0], (<char**>(values + hidden[1].offset))[0] = address, NULL
     return 0
 
 
 cdef tuple shorter_form(Kernel kernel, Py_ssize_t count):
-    if count not in kernel.forms:
-        counts = " or ".join([str(each) for each in sorted({len(kernel.fields), *kernel.forms}, reverse=True)])
-        raise TypeError(f"{kernel.name} takes {counts} arguments ({kernel.signature}), not {count}")
+    if not kernel.state.of_triton:
+        raise TypeError(f"{kernel.name} takes {len(kernel.fields)} arguments ({kernel.signature}), not {count}")
     return kernel.forms[count]
 
 
@@ -212,7 +261,7 @@ cdef inline object take_launch(
         raise ValueError(f"stream is on device {device}, but the kernel is on device {state.context.device}")
     cdef tuple fields = kernel.fields if count - 2 == len(kernel.fields) else shorter_form(kernel, count - 2)
     cdef list kept = [] if kernel.has_members else None
-    launch.kernel = state
+    launch.kernel, launch.scratch_bytes = state, 0
     read_geometry(kernel, &launch.geometry, <object>given[0], <object>given[1], keywords, given + count)
     pack_fields(operands, fields, given + 2, values, kept)
     if state.of_triton:
@@ -275,6 +324,7 @@ cdef class Kernel(Handle):
         kernel.signature = found.signature
         kernel.declare(found.parameters)
         kernel.forms = {len(form): tuple([kernel.fields[index] for index in form]) for form in found.forms}
+        kernel.arrange = found.arrange
         for _ in range(TRITON_HIDDEN):
             add_slot(state, sizeof(void*), sizeof(void*), 1)
         state.of_triton, state.hidden_count = True, TRITON_HIDDEN
@@ -355,6 +405,11 @@ cdef class Kernel(Handle):
         cdef int64_t threads = product(extents) if within(extents, self.state.max_block) else INT_MAX
         with nogil:
             status = kernel_occupancy(&self.state, threads, shared)
+        if status == refused(BAD_LAUNCH):
+            raise ValueError(
+                f"block {block} and shared_memory {shared} are outside the limits of {self.name}: "
+                f"1 to {self.state.max_threads} threads, and {self.state.max_shared} bytes"
+            )
         return check(status)
 
     @property
@@ -389,10 +444,32 @@ cdef inline int begin_method(Kernel kernel, Py_ssize_t count, str method) except
     return kernel.state.context.device if kernel.resource != NULL else <int>check(refused(CLOSED))
 
 
+cdef inline bint needs_arranging(Kernel kernel, PyObject** given, Py_ssize_t count, PyObject* keywords) except -1:
+    if not kernel.state.of_triton:
+        return False
+    if keywords != NULL and not OPTIONS.issuperset(<tuple>keywords):
+        return True
+    return callable(<object>given[1]) or count - 3 not in kernel.forms
+
+
+cdef object call_arranged(Kernel kernel, str method, PyObject** given, Py_ssize_t count, PyObject* keywords):
+    """Call it again, with each of Triton's arguments in its place."""
+    cdef tuple names = () if keywords == NULL else <tuple>keywords
+    cdef list values = [<object>given[index] for index in range(count + len(names))]
+    cdef dict by_name = dict(zip(names, values[count:]))
+    cdef dict options = {name: by_name.pop(name) for name in OPTIONS.intersection(names)}
+    grid, arguments = kernel.arrange(values[1], tuple(values[3:count]), by_name)
+    if callable(grid):
+        raise TypeError("the function that gives the grid must return numbers")
+    return getattr(kernel, method)(values[0], grid, values[2], *arguments, **options)
+
+
 cdef object launch_method(Kernel kernel, PyObject** given, Py_ssize_t count, PyObject* keywords):
     cdef Launch launch
     cdef Room room
     cdef int device = begin_method(kernel, count, "launch")
+    if needs_arranging(kernel, given, count, keywords):
+        return call_arranged(kernel, "launch", given, count, keywords)
     cdef Ledger ledger = as_ledger(<object>given[0], device)
     cdef Operands operands
     launch.addresses = room.addresses
@@ -412,7 +489,7 @@ cdef Call bind_launch(Kernel kernel, Stream stream, const Operands* operands, co
     )
     cdef Launch* bound = <Launch*>call.state.details
     cdef int index
-    bound[0] = Launch(launch.kernel, launch.geometry, <void**>(bound + 1))
+    bound[0] = Launch(launch.kernel, launch.geometry, <void**>(bound + 1), launch.scratch_bytes)
     cdef char* own = <char*>memcpy(aligned(bound.addresses + state.count), values, state.value_bytes)
     for index in range(state.count):
         bound.addresses[index] = own + state.slots[index].offset
@@ -423,6 +500,8 @@ cdef object bind_method(Kernel kernel, PyObject** given, Py_ssize_t count, PyObj
     cdef Launch launch
     cdef Room room
     cdef int device = begin_method(kernel, count, "bind")
+    if needs_arranging(kernel, given, count, keywords):
+        return call_arranged(kernel, "bind", given, count, keywords)
     cdef Stream stream = as_stream(<object>given[0], device)
     cdef Operands operands
     launch.addresses = room.addresses
@@ -440,7 +519,7 @@ cdef PyMethodDef LAUNCH = PyMethodDef(
     <PyCFunction><void*>launch_method,
     METH_FASTCALL | METH_KEYWORDS,
     b"launch($self, stream, grid, block, /, *arguments, shared_memory=0, cluster=None, cooperative=False, "
-    b"programmatic=False)\n--\n\n"
+    b"programmatic=False, **for_triton)\n--\n\n"
     b"Enqueue the kernel. `grid`, `block` and `cluster` are an int or a tuple; `shared_memory` is dynamic, in bytes.",
 )
 cdef PyMethodDef BIND = PyMethodDef(
@@ -448,7 +527,7 @@ cdef PyMethodDef BIND = PyMethodDef(
     <PyCFunction><void*>bind_method,
     METH_FASTCALL | METH_KEYWORDS,
     b"bind($self, stream, grid, block, /, *arguments, shared_memory=0, cluster=None, cooperative=False, "
-    b"programmatic=False)\n--\n\n"
+    b"programmatic=False, **for_triton)\n--\n\n"
     b"Check a launch once, and give a Call whose execute() enqueues it.",
 )
 (<dict>(<PyTypeObject*>Kernel).tp_dict)["launch"] = PyDescr_NewMethod(<PyTypeObject*>Kernel, &LAUNCH)

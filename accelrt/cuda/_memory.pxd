@@ -30,6 +30,7 @@ cdef class Memory(Tracked):
     cdef DLExchange* exchange  # that library's quick way to name the stream, or NULL
     cdef char* source_ptr
     cdef bint is_foreign     # it has an anchor or a source
+    cdef bint is_in_c        # a C caller may enqueue work on it, which no ledger hears of
     cdef Status captured     # the last capture that used it, until that is seen to have ended
     cdef dict consumers      # for each of their streams, a tuple of the count of live exports; or None
 
@@ -44,6 +45,9 @@ cdef class Memory(Tracked):
 
 
 cdef int refuse_moved() except -1
+cdef int give_stream_to_c(Ledger ledger) except -1
+cdef int give_to_c(tuple memories) except -1
+cdef list ledgers_in_c(Memory memory)
 cdef Memory allocate(ContextState* context, int64_t nbytes, bint pinned)
 cdef Memory allocate_on(Ledger ledger, int64_t nbytes)
 cdef Memory borrow_memory(ContextState* context, object source, object lender, char* ptr, int64_t nbytes, int device)

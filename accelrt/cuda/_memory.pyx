@@ -1,10 +1,11 @@
 """One allocation of device or pinned memory."""
 
 cimport cython
+from libc.stdint cimport uintptr_t
 
 from accelrt._core cimport vendor
 from accelrt._core.dlpack cimport DL_CUDA
-from accelrt._core.resource cimport enter, leave, pass_gate
+from accelrt._core.resource cimport enter, is_open, leave, pass_gate
 from accelrt._core.span cimport HOST, STRIDED, Span, anchor_of, exchange_api, span_from
 from accelrt._core.status cimport check, is_vendor_code
 from accelrt._core.threads cimport Py_IsFinalizing
@@ -15,14 +16,47 @@ from accelrt.cuda._order.ledger cimport after_work, note_use, reclaim, reclaim_w
 from accelrt.cuda._order.stream_steps cimport StreamState, explicit, may_wait
 from accelrt.raw cimport CU_MEMHOSTALLOC_PORTABLE, CUDA_ERROR_OUT_OF_MEMORY, CUdeviceptr
 
+from _weakref import ref
+
 from accelrt.errors import Busy, Closed, Error
 
 cdef enum:
     CONSUMER_LIMIT = 16
 
+cdef str MOVED = "an array of another library was resized or moved while accelrt still had its address"
+cdef dict streams_in_c = {}  # weakly, the ledgers of those on which a C caller can enqueue
+
 
 cdef int refuse_moved() except -1:
-    raise ValueError("an array of another library was resized or moved while accelrt still had its address")
+    raise ValueError(MOVED)
+
+
+cdef int give_stream_to_c(Ledger ledger) except -1:
+    key = id(ledger)
+    if key not in streams_in_c:
+        streams_in_c[key] = ref(ledger, lambda _: streams_in_c.pop(key, None))
+    return 0
+
+
+cdef int give_to_c(tuple memories) except -1:
+    """From now on, waiting for them and freeing them come after all the work on the streams that C callers have."""
+    cdef Memory memory
+    for memory in memories:
+        memory.is_in_c = True
+        memory.expose()
+    return 0
+
+
+cdef list ledgers_in_c(Memory memory):
+    cdef list found = []
+    cdef Ledger ledger
+    for reference in streams_in_c.copy().values():
+        ledger = reference()
+        if ledger is None or ledger.state.context != memory.context or not is_open(&ledger.state.resource):
+            continue
+        if ledger.is_kept() and ledger.is_valid() and ledger.is_reachable():
+            found.append(ledger)
+    return found
 
 
 cdef Status free_device(void* address) noexcept nogil:
@@ -57,7 +91,10 @@ cdef class Memory(Tracked):
 
     cdef int require_in_place(self) except -1:
         if self.anchor is not None and self.anchor.has_moved():
-            refuse_moved()
+            raise ValueError(
+                f"{MOVED}: a {type(self.anchor.source).__name__}, which had {self.anchor.place.nbytes} bytes at "
+                f"{<uintptr_t>self.anchor.place.ptr:#x}"
+            )
         return 0
 
     cdef int follow(self, object source, char* ptr) except -1:
@@ -128,6 +165,8 @@ cdef class Memory(Tracked):
         self.is_dropped = True
         if self.context == NULL or Py_IsFinalizing() or pass_gate(self.context.resource.gate) < 0:
             return
+        for ledger in ledgers_in_c(self) if self.is_in_c else ():
+            note_use(ledger, self)
         if self.free_in_order():
             return
         self.pooled_on = None  # the ledger may now come to hold it

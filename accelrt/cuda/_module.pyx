@@ -51,10 +51,15 @@ cdef str advice_on_loading(str failure, device):
         "CUDA_ERROR_JIT_COMPILER_NOT_FOUND": "the driver has no compiler for PTX",
         "CUDA_ERROR_JIT_COMPILATION_DISABLED": "the driver's compiler for PTX is turned off",
     }
+    if failure == "CUDA_ERROR_INVALID_IMAGE":
+        return "code must be PTX, a cubin or a fatbin; to name a file of one, pass a pathlib.Path"
     if failure not in causes:
         return ""
     major, minor = device.compute_capability
-    return f'{causes[failure]}: pass nvrtc.compile(source, arch="sm_{major}{minor}").cubin, which suits this device'
+    return (
+        f'{causes[failure]}: pass nvrtc.compile(source, arch="sm_{major}{minor}").cubin, which suits this device, '
+        f"or the output of nvcc -cubin -arch=sm_{major}{minor}"
+    )
 
 
 cdef Memory load_image(ContextState* context, bytes image):

@@ -121,7 +121,7 @@ def parse(signature: str, map_alignment: int = TENSOR_MAP_BYTES) -> list[Paramet
         raise TypeError(f"signature must be a string of types, not {type(signature).__name__}")
     if len(signature) > MAX_LENGTH or signature.count("{") > MAX_PARAMETERS:
         raise ValueError(f"signature is past the limit of {MAX_LENGTH} characters or {MAX_PARAMETERS} structs")
-    text = " ".join(re.sub(r"//[^\n]*|/\*.*?\*/|\b\w+::", " ", signature, flags=re.S).split())
+    text = " ".join(re.sub(r"//[^\n]*|/\*.*?\*/|\b\w+::|\[\[\w+\]\]", " ", signature, flags=re.S).split())
     text = text[1:-1].strip() if text.startswith("(") and text.endswith(")") else text
     parameters = []
     for place, part in enumerate(_split(text, ",") if text not in ("", "void") else [], 1):
@@ -130,8 +130,9 @@ def parse(signature: str, map_alignment: int = TENSOR_MAP_BYTES) -> list[Paramet
         except _Unknown as error:
             raise ValueError(
                 f"signature has {part!r} as type {place}{error}; each must be one of {', '.join(SCALARS)}, a C or CUDA "
-                "name of such a type, a pointer such as 'const float32*' or 'void*', a struct such as "
-                "'{float32*, int64}', 'bytes[24]' or 'tensor_map'"
+                "name of such a type or of a float8, a pointer such as 'const float32*' or 'void*', a struct such as "
+                "'{float32*, int64}', 'bytes[24]' or 'tensor_map'. For a type of your own, write its members; and for "
+                "a pointer to one, write 'void*'"
             ) from None
     check_limits(parameters)
     return parameters
@@ -209,14 +210,19 @@ def _repeated(element: Parameter, count: int) -> Parameter:
 
 
 def _declaration(text: str, depth: int, map_alignment: int) -> Parameter:
+    text = re.sub(r"=[^{};]*$", "", text).strip()  # a default value
+    text = re.sub(r"\(\s*(\*[\w\s]*)\)[\s\d\[\]]+$", r"\1", text)  # a pointer to arrays
+    text = re.sub(r"\bstruct \w+(?=[\w\s]*\*)(?![\w\s]*\{)", "void", text)
     if (found := _DECLARATION.fullmatch(re.sub(r"^[\w\s]*(?=\{)", "", text))) is None:
         raise _Unknown
     levels = [
         [word for word in level.split() if word not in _IGNORED_WORDS]
         for level in (found["words"] + (found["stars"] or "")).split("*")
     ]
-    strided, consts = "strided" in levels[0], ["const" in level for level in levels]
-    levels = [[word for word in level if word not in ("const", "strided")] for level in levels]
+    strided, consts = "strided" in levels[0][:-1], ["const" in level for level in levels]
+    if strided:
+        levels[0].remove("strided")
+    levels = [[word for word in level if word != "const"] for level in levels]
     kind = "" if found["body"] else _take_type(levels[0])
     if any(levels[:-1]) or len(levels[-1]) > 1:
         raise _Unknown
@@ -227,6 +233,7 @@ def _declaration(text: str, depth: int, map_alignment: int) -> Parameter:
     result: Parameter | None
     if found["body"]:
         result = _struct(_members(found["body"][1:-1], depth + 1, map_alignment))
+        result = Parameter("bytes", result.size, result.alignment) if stars else result  # which has no one dtype
     elif kind == "bytes" and extents and not stars:
         result = Parameter("bytes", 1)
     else:

@@ -97,6 +97,8 @@ cdef const char* fault_of(const Tiling* tiling) noexcept nogil:
         return "the array must have 1 to 5 dimensions"
     if tiling.swizzle < 0 or tiling.promotion < 0:
         return "swizzle must be 0, 32, 64 or 128, and l2_promotion must be 0, 64, 128 or 256"
+    if tiling.strides[tiling.rank - 1] != tiling.itemsize or tiling.steps[tiling.rank - 1] != 1:
+        return "the last axis must be contiguous, and its element stride must be 1"
     for axis in range(tiling.rank):
         if not 1 <= tiling.shape[axis] <= <int64_t>1 << 31:
             return "each extent of the array must be from 1 to 2**31"
@@ -104,8 +106,6 @@ cdef const char* fault_of(const Tiling* tiling) noexcept nogil:
             return "each of element_strides must be from 1 to 8"
         if axis < tiling.rank - 1 and (tiling.strides[axis] % 16 or tiling.strides[axis] >> 40):
             return "the array's strides, apart from the last, must be multiples of 16 bytes, from 0 to 2**40"
-    if tiling.strides[tiling.rank - 1] != tiling.itemsize or tiling.steps[tiling.rank - 1] != 1:
-        return "the last axis must be contiguous, and its element stride must be 1"
     if tiling.address == NULL or <uintptr_t>tiling.address % 16:
         return "the array's address must be a multiple of 16"
     if tiling.fills_nan and not CU_TENSOR_MAP_DATA_TYPE_FLOAT16 <= tiling.type <= CU_TENSOR_MAP_DATA_TYPE_TFLOAT32_FTZ:

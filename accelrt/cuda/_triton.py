@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable
 from functools import partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -29,7 +30,8 @@ class Compiled(NamedTuple):
     name: str
     signature: str
     parameters: list[Parameter]
-    forms: list[list[int]]  # the parameters that a launch may pass: all, those that are not constexpr, or those in use
+    forms: list[list[int]]  # the parameters that a launch may pass by position, and leave nothing to fill in
+    arrange: Callable[[Any, tuple[Any, ...], dict[str, Any]], tuple[Any, list[Any]]]  # for any other launch
     threads: int
     shared_memory: int
     cluster: int
@@ -59,17 +61,16 @@ def read(compiled: Any) -> Compiled:
         for index, name in enumerate(names)
     ]
     _signature.check_limits(parameters)
-    everything = list(range(len(names)))
+    defaults = {each.name: each.default for each in source.fn.params if each.has_default and not each.is_constexpr}
+    fallbacks = {each.name: each.value for each in parameters if each.kind == "constant"} | defaults
+    variable = [index for index, each in enumerate(source.fn.params) if not each.is_constexpr]
     return Compiled(
         compiled.asm["cubin"],
         facts.name,
         ", ".join(f"{each.name}={each.value!r}" if each.kind == "constant" else each.name for each in parameters),
         parameters,
-        [
-            everything,
-            [index for index in everything if not source.fn.params[index].is_constexpr],
-            [index for index in everything if parameters[index].kind != "constant"],
-        ],
+        _forms(names, fallbacks, defaults, variable),
+        partial(_arrange, facts, names, fallbacks),
         facts.num_warps * facts.target.warp_size,
         facts.shared,
         facts.num_ctas,
@@ -78,6 +79,34 @@ def read(compiled: Any) -> Compiled:
         facts.global_scratch_size,
         facts.global_scratch_align,
     )
+
+
+def _forms(names: list[str], fallbacks: dict[str, Any], defaults: dict[str, Any], variable: list[int]) -> Any:
+    """Arguments mean what they would in Python. Only if they are too few for that are they those not constexpr."""
+    enough = [count for count in range(len(names) + 1) if fallbacks.keys() >= set(names[count:])]
+    forms = [list(range(count)) for count in enough if defaults.keys().isdisjoint(names[count:])]
+    return forms if len(variable) in enough else [*forms, variable]
+
+
+def _arrange(
+    facts: Any, names: list[str], fallbacks: dict[str, Any], grid: Any, given: tuple[Any, ...], by_name: dict[str, Any]
+) -> tuple[Any, list[Any]]:
+    """The grid and all the arguments in order, from a call as Triton's own launcher takes it."""
+    if len(given) > len(names):
+        raise TypeError(f"{facts.name} takes {len(names)} arguments ({', '.join(names)}), not {len(given)}")
+    values = fallbacks | dict(zip(names, given, strict=False))
+    for name, value in by_name.items():
+        if name in names[: len(given)]:
+            raise TypeError(f"{facts.name} is given {name} twice")
+        if name in names:
+            values[name] = value
+        elif name not in facts._fields:
+            raise TypeError(f"{facts.name} has no argument {name}")
+        elif value != getattr(facts, name):
+            raise ValueError(f"{name} is {value!r}, but Triton compiled the kernel for {getattr(facts, name)!r}")
+    if missing := [name for name in names if name not in values]:
+        raise TypeError(f"{facts.name} takes the arguments {', '.join(names)}, but is not given {', '.join(missing)}")
+    return grid(values) if callable(grid) else grid, [values[name] for name in names]
 
 
 def _dtype(name: str) -> str:

@@ -88,7 +88,8 @@ cdef Field new_field(KernelState* kernel, object parameter, str label, int offse
 cdef int refuse_pointer(Field field, const Span* span) except -1:
     if field.dtype != OPAQUE and span.dtype not in (field.dtype, field.other_dtype):
         what = "uint64 addresses" if field.other_dtype != field.dtype else dtype_name(field.dtype)
-        raise TypeError(f"{field.label} must be an array of {what}, not {dtype_name(span.dtype)}")
+        advice = "" if field.of_triton else "; a void* in the signature takes any dtype"
+        raise TypeError(f"{field.label} must be an array of {what}, not {dtype_name(span.dtype)}{advice}")
     if field.multiple <= dtype_facts[<int>span.dtype].itemsize:
         raise ValueError(f"{field.label} is not aligned to its elements")
     cause = "Triton compiled the kernel for" if field.of_triton else "its type needs"

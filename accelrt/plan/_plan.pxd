@@ -78,6 +78,7 @@ cdef class Arrangement:
     cdef list lanes
 
     cdef int require_in_place(self) except -1
+    cdef int hand_to_c(self) except -1
 
 
 cdef struct Loop:

@@ -4,6 +4,7 @@ cimport cython
 
 from accelrt._core.resource cimport is_open
 from accelrt._core.status cimport Status, check
+from accelrt.cuda._memory cimport give_stream_to_c, give_to_c
 from accelrt.cuda._order.bundle cimport bundle_of, note_bundle
 from accelrt.cuda._order.ledger cimport Ledger, after_work, ledger_of
 from accelrt.cuda._order.stream_steps cimport may_be_capturing
@@ -77,6 +78,14 @@ cdef class Arrangement:
             step.require_in_place()
         for lane in self.lanes:
             lane.require_in_place()
+        return 0
+
+    cdef int hand_to_c(self) except -1:
+        cdef Lane lane
+        self.require_in_place()
+        for lane in self.lanes:
+            give_stream_to_c(lane.stream.ledger)
+            give_to_c(lane.bundle.memories)
         return 0
 
 

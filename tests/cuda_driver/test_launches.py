@@ -143,7 +143,7 @@ def test_a_map_in_a_struct_is_aligned_as_its_toolkit_does(stream, simulator, ali
         (lambda x: x, (8, 4), {"element_strides": (9, 1)}, "from 1 to 8"),
         (lambda x: x, (8, 4), {"padding": "one"}, "padding must be"),
         (lambda x: x.view("int32"), (8, 4), {"padding": "nan"}, "padded with NaN"),
-        (lambda x: x.T, (8, 4), {}, "strides"),
+        (lambda x: x.T, (8, 4), {}, "last axis"),
         (lambda x: x[:, ::2], (8, 4), {}, "last axis must be contiguous"),
         (lambda x: x[:, 1:], (8, 4), {}, "address must be"),
         (lambda x: x[:0], (8, 4), {}, "each extent of the array"),

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -121,6 +122,8 @@ def test_another_object_over_a_variable_waits_too(counter, stream):
 
 
 def test_bad_modules_and_variables(tmp_path):
+    with pytest.raises(ValueError, match="for the host"):
+        cuda.Module(Path(accelrt._dl.__file__))
     (tmp_path / "code.ptx").write_text(PTX, "utf-8-sig")
     module = cuda.Module(tmp_path / "code.ptx")
     assert module.handle == cuda.Module(PTX).handle and module.kernel("get", "int*").handle

@@ -32,6 +32,9 @@ from accelrt import cuda, nvrtc, testing
         ("const __nv_fp8_e4m3*", ["float8_e4m3fn"], "float8_e5m2"),
         ("__nv_fp8x4_e5m2* x", ["float8_e5m2"], "uint8"),
         ("{float, int}* pairs", ["uint8", "int64"], None),
+        ("const {int a;}* q", ["float32"], None),
+        ("const struct Page* __restrict__ pages = nullptr", ["uint8", "float32"], None),
+        ("[[maybe_unused]] float (*rows)[8]", ["float32"], "int32"),
     ],
 )
 def test_pointers_as_people_write_them(stream, simulator, text, takes, refuses):
@@ -56,6 +59,7 @@ def test_a_vectors_pointer_must_be_aligned(stream, text, dtype, step):
     ("text", "value", "expected"),
     [
         ("unsigned short n", 7, struct.pack("<H", 7)),
+        ("int strided = 4", 5, struct.pack("<i", 5)),
         ("char c", -2, b"\xfe"),
         ("long long", -1, struct.pack("<q", -1)),
         ("__nv_fp8_e4m3 scale", 1.5, np.array(1.5, ml_dtypes.float8_e4m3fn).tobytes()),

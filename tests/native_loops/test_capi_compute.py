@@ -135,6 +135,63 @@ def test_a_graphs_update_and_timing(stream):
     assert capi.event_query(ended) == 1 and x.numpy(stream=stream).tolist() == [2] * 4
 
 
+def work_of(kind, blas, out):
+    """An object that owns what its work needs, and the step that sets `out` to 4 by it."""
+    stream, x = blas.stream, filled((4, 4), 1)
+    if kind == "layer":
+        layer = blas.linear((4, 4), np.ones((4, 4), "float32"))
+        return layer, lambda: capi.linear_run(capi.linear_from(layer), x.ptr, out.ptr, None)
+    if kind == "convolution":
+        conv = cudnn.Dnn(stream).conv2d((1, 1, 4, 4), np.full((1, 1, 1, 1), 4, "float32"))
+        return conv, lambda: capi.conv2d_run(capi.conv2d_from(conv), x.ptr, out.ptr, None)
+    if kind == "kernel":
+        kernel, values = axpy_kernel(), [c_float(4), c_void_p(x.ptr), c_void_p(out.ptr), c_int64(16)]
+        launch = struct("launch_t", grid=(1, 1, 1), block=(16, 1, 1))
+        return kernel, lambda kept=x: capi.kernel_launch_with(
+            capi.kernel_from(kernel), capi.stream_from(stream), launch, (c_void_p * 4)(*map(ctypes.addressof, values))
+        )
+    call = blas.bind(x, x, out)
+    if kind == "call":
+        return call, lambda: capi.call_execute(capi.call_from(call))
+    if kind == "plan":
+        (plan := accelrt.Plan()).gemm(blas, x, x, out)
+        return plan, lambda: capi.ok(capi.plan_run(capi.plan_from(plan), 1, 0))
+    with stream.capture() as graph:
+        call.execute()
+    return graph, lambda: capi.graph_launch(capi.graph_from(graph), capi.stream_from(stream))
+
+
+@pytest.mark.parametrize("kind", ["layer", "convolution", "kernel", "call", "plan", "graph"])
+def test_an_object_may_be_closed_while_its_step_runs(blas, kind):
+    owner, step = work_of(kind, blas, out := filled((4, 4), 0))
+    assert step() == 0
+    owner.close()
+    assert (out.numpy(stream=blas.stream if kind in ("layer", "convolution", "kernel") else None) == 4).all()
+
+
+@pytest.mark.parametrize("kind", ["layer", "convolution", "kernel", "call"])
+def test_a_graph_keeps_what_its_steps_own(blas, stream, kind):
+    owner, step = work_of(kind, blas, out := filled((4, 4), 0))
+    with stream.capture() as graph:
+        pass
+    capi.graph_update(graph, stream, ctypes.CFUNCTYPE(c_int64, c_void_p)(lambda _: step()), None)
+    owner.close(), stream.synchronize()
+    with pytest.raises(ValueError, match="returned the count 1"):
+        capi.graph_update(graph, stream, ctypes.CFUNCTYPE(c_int64, c_void_p)(lambda _: 1), None)
+    graph.launch(stream)
+    assert (out.numpy(stream=None if kind == "call" else stream) == 4).all()
+
+
+def test_a_graph_may_be_updated_while_its_step_runs(blas, stream):
+    graph, step = work_of("graph", blas, out := filled((4, 4), 0))
+    handles = capi.graph_from(graph), capi.stream_from(stream)
+    for value in (2, 3):
+        with stream.capture(update=graph):
+            cuda.copy_async(out, filled((4, 4), value), stream)
+        assert capi.graph_launch(*handles) == 0
+    assert (out.numpy() == 3).all()
+
+
 def test_products(blas):
     a, out, handle = filled((2, 4, 4), 256, "float16"), filled((2, 4, 4), 0), capi.blas_from(blas)
     gemm = dict.fromkeys(["m", "n", "k", "lda", "ldb", "ldc"], 4) | {"a": a.ptr, "b": a.ptr, "out": out.ptr, "alpha": 1}

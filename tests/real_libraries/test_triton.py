@@ -17,7 +17,7 @@ pytestmark = pytest.mark.simulator
 def kernels(torch, simulator):
     from support import triton_kernels
 
-    for name in ("mixed", "nested", "copy_tile", "own_descriptor", "patches"):
+    for name in ("mixed", "nested", "copy_tile", "own_descriptor", "patches", "with_defaults"):
         simulator.register_kernel(name, "", lambda grid, block: None)
     with cuda.get_context(0):
         yield triton_kernels
@@ -50,11 +50,44 @@ def test_numbers_pointers_and_options(simulator, torch, kernels, options):
 def test_constants_may_be_left_out(simulator, torch, kernels, stream):
     arguments = mixed_arguments(torch)
     kernel, theirs = agree(simulator, torch, kernels.mixed, (3,), *arguments)
-    for form in (arguments[:-1], [*arguments[:2], *arguments[3:5], *arguments[6:-1]]):
-        assert launched(simulator, kernel.launch, stream, 3, 128, *form) == theirs
-    with pytest.raises(TypeError, match="takes 12 or 11 or 9 arguments"):
-        kernel.launch(stream, 3, None, *arguments[:10])
+    assert launched(simulator, kernel.launch, stream, 3, 128, *arguments[:-1]) == theirs
+    with pytest.raises(TypeError, match="is not given narrow, small"):
+        kernel.launch(stream, 3, None, *arguments[:9])
     assert kernel.occupancy() == 16
+
+
+def test_arguments_mean_what_they_do_to_triton(simulator, torch, kernels, stream):
+    def grid(meta):
+        return (meta["n"] // meta["BLOCK"] + 1,)
+
+    x = torch.empty(64, device="cuda")
+    for arguments, by_name in [((x, 1, 300), {}), ((x, 1), {"eps": 0.5, "n": 1, "BLOCK": 32, "num_warps": 2})]:
+        kernel = cuda.Kernel.from_triton(kernels.with_defaults.warmup(*arguments, grid=grid, **by_name))
+        theirs = launched(simulator, kernels.with_defaults[grid], *arguments, **by_name)
+        for given in (grid, theirs.grid):
+            assert launched(simulator, kernel.launch, stream, given, None, *arguments, **by_name) == theirs
+            assert launched(simulator, kernel.bind(stream, given, None, *arguments, **by_name).execute) == theirs
+    for error, message, arguments, by_name in [
+        (TypeError, "given stride twice", (x, 1, 1), {"stride": 1}),
+        (TypeError, "no argument m", (x, 1, 1), {"m": 1}),
+        (TypeError, "takes 5 arguments", (x, 1, 1, 0.5, 32, 0), {}),
+        (ValueError, "num_warps is 4, but", (x, 1, 1), {"num_warps": 4}),
+        (ValueError, "is 64, but", (x, 1, 1), {"BLOCK": 64}),
+    ]:
+        with pytest.raises(error, match=message):
+            kernel.launch(stream, 1, None, *arguments, **by_name)
+
+
+def test_a_graph_has_scratch_memory_of_its_own(simulator, torch, kernels, stream):
+    x = torch.empty(64, 64, device="cuda")
+    kernel = cuda.Kernel.from_triton(kernels.own_descriptor.warmup(x, 64, grid=(1,)))
+    call, used = kernel.bind(stream, 1, None, x, 64), []
+    for _ in range(2):
+        with stream.capture() as graph, simulator.record_launches() as launches:
+            call.execute(), kernel.launch(stream, 1, None, x, 64)
+        used.append((graph, {launch.arguments[2] for launch in launches}))
+    (first,), (second,) = (scratch for _, scratch in used)
+    assert len({first, second, launched(simulator, call.execute).arguments[2], bytes(8)}) == 4
 
 
 def test_what_breaks_a_specialisation_is_refused(simulator, torch, kernels, stream):

@@ -20,6 +20,12 @@ def mixed(x, out, bias, n, odd, one, large, factor, flag, narrow: tl.bfloat16, s
 
 
 @triton.jit
+def with_defaults(x, stride, n, eps=1e-5, BLOCK: tl.constexpr = 128):
+    places = tl.arange(0, BLOCK)
+    tl.store(x + places * stride, eps, places < n)
+
+
+@triton.jit
 def nested(job, SHAPE: tl.constexpr):
     tl.store(job[0] + job[1][0] * job[1][1], SHAPE[0] + SHAPE[1])
 

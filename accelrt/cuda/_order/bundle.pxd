@@ -27,6 +27,7 @@ cdef class Bundle:
 
     cdef int sort_foreign(self) except -1
     cdef bint has_moved(self) except -1
+    cdef int require_in_place(self) except -1
     cdef int add_producers(self, Operands* operands) except -1
     cdef int hold_captured(self, Ledger ledger, Status number) except -1
 

@@ -9,7 +9,7 @@ from libc.stdint cimport uintptr_t
 from accelrt._core.resource cimport is_open
 from accelrt._core.span cimport Anchor
 from accelrt._core.status cimport CLOSED, refused
-from accelrt.cuda._memory cimport Memory, refuse_moved
+from accelrt.cuda._memory cimport Memory
 from accelrt.cuda._order.work cimport begin_operands, follow_source, hold_in_capture
 
 cdef enum:
@@ -82,6 +82,13 @@ cdef class Bundle:
     cdef bint has_moved(self) except -1:
         return any_has_moved(self.asked) or (not are_unchanged(self.words) and any_has_moved(self.watched))
 
+    cdef int require_in_place(self) except -1:
+        cdef Memory memory
+        if self.has_moved():
+            for memory in self.memories:
+                memory.require_in_place()
+        return 0
+
     cdef int add_producers(self, Operands* operands) except -1:
         cdef Memory memory
         for memory in self.sources:
@@ -116,8 +123,7 @@ cdef Status run_with_producers(Bundle bundle, Work* work, Enqueue step, void* de
     cdef Operands operands  # it takes no array, only their streams
     if not is_open(&work.stream.resource):
         return refused(CLOSED)
-    if bundle.has_moved():
-        refuse_moved()
+    bundle.require_in_place()
     begin_operands(&operands, work.stream)
     bundle.add_producers(&operands)
     with nogil:

@@ -14,6 +14,7 @@ cdef class Capture:
     cdef list members        # the ledgers of the streams that accelrt has seen in it, each entered until it ends
     cdef ContextState* context  # of the stream that began it, if accelrt did; or else NULL
     cdef list workspaces     # those that it shares with other graphs
+    cdef dict scratch        # for the ledger of each stream, the memory that Triton's kernels use there
     cdef uint64_t* released  # the driver sets it when another library's graph is gone; NULL for accelrt's own
 
     cdef int admit(self, Ledger ledger) except -1

@@ -27,7 +27,7 @@ cdef dict captures = {}
 @cython.final
 cdef class Capture:
     def __cinit__(self):
-        self.held, self.members, self.workspaces = {}, [], []
+        self.held, self.members, self.workspaces, self.scratch = {}, [], [], {}
 
     def __dealloc__(self):
         if self.released != NULL and atomic_load(self.released):  # until then the driver may write to it

@@ -6,7 +6,7 @@ from accelrt._core cimport vendor
 from accelrt._core.span cimport HOST, extent_of
 from accelrt._core.status cimport CAPTURING, Status, refused
 from accelrt.cuda._context cimport ContextState, activate, activate_relaxed, primary_context, restore
-from accelrt.cuda._memory cimport UNNAMED_STREAM
+from accelrt.cuda._memory cimport UNNAMED_STREAM, ledgers_in_c
 from accelrt.cuda._order.capture cimport Capture, any_capture_is_open, open_capture
 from accelrt.cuda._order.ledger cimport Checkpoint, default_ledger, uses_of_bytes
 from accelrt.cuda._order.lookup cimport client_ledgers, ledger_at
@@ -88,6 +88,8 @@ cdef class Waits:
         for latest in memory.latest():
             if latest.is_valid() and latest.is_reachable():
                 self.if_possible.add(latest)
+        if memory.is_in_c:
+            self.if_possible.update(ledgers_in_c(memory))
         return self.add_consumers(memory, consumers, guess)
 
     cdef int add_consumers(self, Memory memory, dict consumers, bint guess) except -1:
