@@ -135,8 +135,8 @@ cdef Status ask_driver(const Tiling* tiling, CUtensorMap* map) noexcept nogil:
     for axis in range(rank - 2):
         lower[rank - 3 - axis], upper[rank - 3 - axis] = tiling.corners[0][axis], tiling.corners[1][axis]
     return vendor.cuTensorMapEncodeIm2col(
-        map, type, rank, tiling.address, shape, &strides[1], lower, upper, <uint32_t>tiling.box[0],
-        <uint32_t>tiling.box[1], steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, promotion, fill,
+        map, type, rank, tiling.address, shape, &strides[1], lower, upper, <uint32_t>tiling.box[1],
+        <uint32_t>tiling.box[0], steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, promotion, fill,
     )
 
 
