@@ -10,7 +10,7 @@ class State(Enum):
 
 
 class ContextFlags(IntFlag):
-    """The CU_CTX_ flags of a private context."""
+    """The `CU_CTX_` flags of a private context."""
 
     SCHED_AUTO = 0
     SCHED_SPIN = 1

@@ -183,7 +183,7 @@ def test_a_graph_keeps_what_its_steps_own(blas, stream, kind):
 
 
 def test_a_graph_may_be_updated_while_its_step_runs(blas, stream):
-    graph, step = work_of("graph", blas, out := filled((4, 4), 0))
+    graph, _ = work_of("graph", blas, out := filled((4, 4), 0))
     handles = capi.graph_from(graph), capi.stream_from(stream)
     for value in (2, 3):
         with stream.capture(update=graph):
