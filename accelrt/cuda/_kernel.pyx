@@ -7,35 +7,23 @@ from libc.stdint cimport uintptr_t
 from libc.string cimport memcpy
 
 from accelrt._core cimport vendor
-from accelrt._core.arguments cimport as_count, multiply_overflows
+from accelrt._core.arguments cimport as_count
 from accelrt._core.resource cimport CUDA_RUNTIME, enter, is_open, leave
-from accelrt._core.status cimport (
-    CLOSED,
-    NO_SUCH_DEVICE,
-    NULL_POINTER,
-    check,
-    is_unsupported,
-    is_vendor_code,
-    refused,
-    stash_exception,
-)
+from accelrt._core.status cimport CLOSED, NO_SUCH_DEVICE, NULL_POINTER, check, is_unsupported, is_vendor_code, refused
 from accelrt.cuda._call cimport Call, new_call
 from accelrt.cuda._context cimport activate, activate_relaxed, restore
 from accelrt.cuda._driver cimport Device, as_ordinal
-from accelrt.cuda._memory cimport Memory, allocate, allocate_on
+from accelrt.cuda._memory cimport Memory
 from accelrt.cuda._module cimport Module, as_symbol
-from accelrt.cuda._order.capture cimport Capture, capture_on
-from accelrt.cuda._order.ledger cimport Ledger, ledger_of
+from accelrt.cuda._order.ledger cimport Ledger
 from accelrt.cuda._order.lookup cimport as_ledger
 from accelrt.cuda._order.work cimport (
     Operands,
     Work,
     add_holdings,
-    add_operand,
     begin_operands,
     end_operands,
     enqueue,
-    hold_in_capture,
     run_alone,
 )
 from accelrt.cuda._stream cimport Stream, as_stream
@@ -74,11 +62,7 @@ cdef extern from "Python.h":
     void PyType_Modified(PyTypeObject* owner)
 
 cdef enum:
-    TRITON_HIDDEN = 2  # pointers to its scratch memory, and to a profiler's
     OLD_MAP_ALIGNMENT = 64
-    ALLOCATION_ALIGNMENT = 256
-
-cdef frozenset OPTIONS = frozenset(["shared_memory", "cluster", "cooperative", "programmatic"])
 
 # `addresses` points to each value, and those follow it in memory.
 cdef struct Launch:
@@ -90,6 +74,8 @@ cdef struct Launch:
 cdef struct Room:
     void* addresses[<int>MAX_SLOTS]
     char values[<int>MAX_VALUE_BYTES + <int>VALUE_ALIGNMENT]
+
+include "kernel_triton.pxi"
 
 
 cdef Status learn_cluster(KernelState* kernel) noexcept nogil:
@@ -119,38 +105,6 @@ cdef Status learn_limits(KernelState* kernel) noexcept nogil:
     )
 
 
-cdef inline char* scratch_in(Memory memory, const KernelState* kernel) noexcept:
-    return memory.ptr + -<uintptr_t>memory.ptr % kernel.scratch_alignment
-
-
-cdef Status find_graphs_scratch(const Work* work, const Launch* launch, char** address) noexcept with gil:
-    """A graph may run beside the call that it captured. Its launches on one stream run in turn, and so can share."""
-    cdef Ledger ledger
-    cdef Capture capture
-    cdef Memory memory
-    try:
-        ledger = ledger_of(work.stream)
-        capture = capture_on(ledger, work.capture)
-        memory = capture.scratch.get(ledger)
-        if memory is None or memory.nbytes < launch.scratch_bytes:
-            memory = capture.scratch[ledger] = allocate(work.stream.context, launch.scratch_bytes, False)
-            hold_in_capture(ledger, work.capture, memory)
-        address[0] = scratch_in(memory, launch.kernel)
-    except BaseException as error:
-        return stash_exception(error)
-    return 0
-
-
-cdef Status launch_in_capture(const Work* work, const Launch* launch) noexcept nogil:
-    cdef (void*)[<int>MAX_SLOTS] addresses
-    cdef char* scratch = NULL
-    memcpy(addresses, launch.addresses, launch.kernel.count * sizeof(void*))
-    addresses[launch.kernel.count - TRITON_HIDDEN] = &scratch
-    return find_graphs_scratch(work, launch, &scratch) or launch_on(
-        launch.kernel, &launch.geometry, work.stream.handle, addresses
-    )
-
-
 cdef Status launch_step(const Work* work, void* details) noexcept nogil:
     """For a caller that has checked the launch, and holds the kernel's module."""
     cdef Launch* launch = <Launch*>details
@@ -159,17 +113,6 @@ cdef Status launch_step(const Work* work, void* details) noexcept nogil:
     if launch.scratch_bytes and work.capture:
         return launch_in_capture(work, launch)
     return launch_on(launch.kernel, &launch.geometry, work.stream.handle, launch.addresses)
-
-
-cdef Status check_multiples(const KernelState* kernel, void** addresses) noexcept nogil:
-    cdef uint64_t value
-    cdef int index
-    for index in range(kernel.count - kernel.hidden_count):
-        value = 0
-        memcpy(&value, addresses[index], min(kernel.slots[index].size, 8))
-        if value & (kernel.slots[index].multiple - 1):
-            return refused(NOT_AS_COMPILED)
-    return 0
 
 
 cdef Status kernel_launch(
@@ -214,29 +157,6 @@ cdef Status kernel_occupancy(KernelState* kernel, int64_t threads, int64_t share
             status, vendor.cuOccupancyMaxActiveBlocksPerMultiprocessor(&count, kernel.handle, <int>threads, shared)
         )
     return leave(&kernel.resource, status or count)
-
-
-cdef int add_scratch(Operands* operands, Launch* launch, char* values, bint is_bound) except -1:
-    """Fill the arguments that Triton adds. Scratch memory for one launch comes from the pool, and costs no wait."""
-    cdef const KernelState* kernel = launch.kernel
-    cdef const Slot* hidden = &kernel.slots[kernel.count - TRITON_HIDDEN]
-    cdef int64_t nbytes = 0, alignment = kernel.scratch_alignment
-    cdef char* address = NULL
-    cdef Memory memory
-    if multiply_overflows(kernel.scratch_bytes, product(launch.geometry.grid), &nbytes):
-        raise OverflowError("the scratch memory for that grid does not fit in 64 bits")
-    if nbytes:
-        nbytes += alignment if alignment > ALLOCATION_ALIGNMENT else 0
-    launch.scratch_bytes = nbytes
-    if nbytes and (is_bound or not ledger_of(operands.stream).capture()):
-        if is_bound:
-            memory = allocate(kernel.context, nbytes, False)
-        else:
-            memory = allocate_on(ledger_of(operands.stream), nbytes)
-        add_operand(operands, memory, None, memory.ptr, nbytes, memory.device, True)
-        address = scratch_in(memory, kernel)
-    (<char**>(values + hidden[0].offset))[0], (<char**>(values + hidden[1].offset))[0] = address, NULL
-    return 0
 
 
 cdef tuple shorter_form(Kernel kernel, Py_ssize_t count):
@@ -442,26 +362,6 @@ cdef inline int begin_method(Kernel kernel, Py_ssize_t count, str method) except
     if count < 3:
         raise TypeError(f"{method} takes (stream, grid, block, *arguments)")
     return kernel.state.context.device if kernel.resource != NULL else <int>check(refused(CLOSED))
-
-
-cdef inline bint needs_arranging(Kernel kernel, PyObject** given, Py_ssize_t count, PyObject* keywords) except -1:
-    if not kernel.state.of_triton:
-        return False
-    if keywords != NULL and not OPTIONS.issuperset(<tuple>keywords):
-        return True
-    return callable(<object>given[1]) or count - 3 not in kernel.forms
-
-
-cdef object call_arranged(Kernel kernel, str method, PyObject** given, Py_ssize_t count, PyObject* keywords):
-    """Call it again, with each of Triton's arguments in its place."""
-    cdef tuple names = () if keywords == NULL else <tuple>keywords
-    cdef list values = [<object>given[index] for index in range(count + len(names))]
-    cdef dict by_name = dict(zip(names, values[count:]))
-    cdef dict options = {name: by_name.pop(name) for name in OPTIONS.intersection(names)}
-    grid, arguments = kernel.arrange(values[1], tuple(values[3:count]), by_name)
-    if callable(grid):
-        raise TypeError("the function that gives the grid must return numbers")
-    return getattr(kernel, method)(values[0], grid, values[2], *arguments, **options)
 
 
 cdef object launch_method(Kernel kernel, PyObject** given, Py_ssize_t count, PyObject* keywords):
