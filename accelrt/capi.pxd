@@ -38,12 +38,13 @@ cdef enum:
     REFUSED_LEAVES_HOLE = 28
     REFUSED_SHORT_COUNT = 29
 
-# The flags of queue_submit.
+# The flags of queue_submit and queue_submit_pages.
 cdef enum:
     QUEUE_WRITE = 1
     QUEUE_DIRECT = 2
     QUEUE_SYNC = 4
-    QUEUE_REPLACE = 8
+    QUEUE_REPLACE = 8         # only for the first
+    QUEUE_SKIP_EXISTING = 16  # only for the second
 
 # The flags of launch_t.
 cdef enum:
@@ -108,6 +109,25 @@ ctypedef struct request_t:
     int64_t offset
     int64_t result       # batch_wait sets it: a count, or a status
     int32_t device
+
+ctypedef struct pool_t:
+    int64_t struct_size  # sizeof(pool_t), so that it can grow
+    void* ptr
+    int64_t page_count
+    int64_t page_bytes
+    int64_t pitch        # from one page to the next; 0 counts as page_bytes
+    int32_t device
+
+# As the arguments of queue.read_pages.
+ctypedef struct pages_t:
+    int64_t struct_size  # sizeof(pages_t), so that it can grow
+    const char** paths
+    int64_t path_count
+    const pool_t* pools
+    int64_t pool_count
+    const int64_t* numbers  # pages_per_path for each path in turn
+    int64_t pages_per_path
+    int64_t* results        # batch_wait sets one for each path: a count, or a status
 
 ctypedef struct copy_t:
     int64_t struct_size  # sizeof(copy_t), so that it can grow
@@ -194,6 +214,13 @@ cdef int64_t file_read(
 cdef int64_t file_write(
     file_t file, const void* ptr, int64_t size, int64_t offset, int device
 ) noexcept nogil  # a count of bytes
+# `count` rows of `width` bytes, packed at `ptr`. A short row is REFUSED_SHORT_COUNT.
+cdef int64_t file_read_rows(
+    file_t file, void* ptr, int64_t width, const int64_t* offsets, int64_t count, int device
+) noexcept nogil  # a count of bytes
+cdef int64_t file_write_rows(
+    file_t file, const void* ptr, int64_t width, const int64_t* offsets, int64_t count, int device
+) noexcept nogil  # a count of bytes
 cdef int64_t file_read_tensor(
     file_t file, tensor_t tensor, int64_t size, int64_t offset, int64_t tensor_offset
 ) noexcept nogil  # a count of bytes
@@ -207,6 +234,10 @@ cdef int64_t file_write_tensor(
 cdef queue_t queue_from(object queue) except NULL
 cdef int64_t queue_submit(
     queue_t queue, request_t* requests, int64_t count, int flags, int priority, batch_t* batch
+) noexcept nogil  # 0
+# Only the pools' memory and the results must last until batch_wait.
+cdef int64_t queue_submit_pages(
+    queue_t queue, const pages_t* pages, int flags, int priority, batch_t* batch
 ) noexcept nogil  # 0
 cdef int64_t batch_poll(batch_t batch) noexcept nogil  # a count: 1 if batch_wait would not block, or 0
 cdef int64_t batch_abort(batch_t batch) noexcept nogil  # 0

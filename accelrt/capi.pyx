@@ -26,9 +26,10 @@ from accelrt._core.status cimport (
 )
 from accelrt._core.threads cimport atomic_store
 from accelrt._io.file cimport File
+from accelrt._io.layouts cimport Rows, move_rows
 from accelrt._io.queue cimport Queue
-from accelrt._io.scheduler cimport Scheduler, abort_job, accept_job, start_job, submit_job, wait_job
-from accelrt._io.state cimport NEURON, FileState, Transfer
+from accelrt._io.scheduler cimport Scheduler, abort_job, wait_job
+from accelrt._io.state cimport NEURON, FileState, Request, Transfer
 from accelrt._io.transfer cimport file_transfer
 from accelrt.cublas cimport _blas, _linear
 from accelrt.cublas._blas cimport Gemm, describe_matrix
@@ -144,6 +145,25 @@ cdef int64_t file_write(file_t file, const void* ptr, int64_t size, int64_t offs
     return file_transfer(<FileState*>file, &transfer, NULL)
 
 
+cdef int64_t transfer_rows(file_t file, Rows rows, const int64_t* offsets, bint write) noexcept nogil:
+    cdef int64_t culprit
+    if offsets == NULL and rows.count:
+        return refused(NULL_POINTER)
+    return move_rows(<FileState*>file, &rows, offsets, write, NULL, &culprit)
+
+
+cdef int64_t file_read_rows(
+    file_t file, void* ptr, int64_t width, const int64_t* offsets, int64_t count, int device
+) noexcept nogil:
+    return transfer_rows(file, Rows(<char*>ptr, count, width, width, device, NULL), offsets, False)
+
+
+cdef int64_t file_write_rows(
+    file_t file, const void* ptr, int64_t width, const int64_t* offsets, int64_t count, int device
+) noexcept nogil:
+    return transfer_rows(file, Rows(<char*>ptr, count, width, width, device, NULL), offsets, True)
+
+
 cdef int64_t tensor_transfer(
     file_t file, tensor_t tensor, int64_t size, int64_t offset, int64_t tensor_offset, bint write
 ) noexcept nogil:
@@ -204,21 +224,27 @@ cdef int64_t queue_submit(
         return refused(NEGATIVE_ARGUMENT)
     if flags & ~(QUEUE_DIRECT | (QUEUE_WRITE | QUEUE_SYNC | QUEUE_REPLACE if flags & QUEUE_WRITE else 0)):
         return refused(BAD_REQUEST)
-    cdef int64_t status = open_submission(&submission, <Scheduler*>queue, count)
+    cdef int64_t status = open_submission(&submission, <Scheduler*>queue, flags, priority)
     if status < 0:
         return status
-    submission.job.write, submission.job.sync = flags & QUEUE_WRITE != 0, flags & QUEUE_SYNC != 0
-    submission.job.priority, submission.job.allows_holes = priority, flags & QUEUE_REPLACE != 0
-    status = add_requests(submission, requests, count, flags & QUEUE_DIRECT != 0) if count else 0
-    status = status or start_job(&submission.job)
-    if status == 0:
-        accept_job(<Scheduler*>queue, &submission.job, False)
-        status = submit_job(&submission.job, False)
-    if status < 0:
-        close_submission(submission)
-        return status
-    batch[0] = <batch_t>submission
-    return 0
+    submission.job.requests = <Request*>calloc(<size_t>count + 1, sizeof(Request))
+    if submission.job.requests == NULL:
+        status = refused(OUT_OF_MEMORY)
+    elif count:
+        status = add_requests(submission, requests, count, flags & QUEUE_DIRECT != 0)
+    return start_submission(submission, status, batch)
+
+
+cdef int64_t queue_submit_pages(
+    queue_t queue, const pages_t* pages, int flags, int priority, batch_t* batch
+) noexcept nogil:
+    cdef Submission* submission = NULL
+    if batch == NULL or pages == NULL:
+        return refused(NULL_POINTER)
+    if flags & ~(QUEUE_DIRECT | (QUEUE_WRITE | QUEUE_SYNC | QUEUE_SKIP_EXISTING if flags & QUEUE_WRITE else 0)):
+        return refused(BAD_REQUEST)
+    cdef int64_t status = check_listing(pages) or open_submission(&submission, <Scheduler*>queue, flags, priority)
+    return status or start_submission(submission, add_pages(submission, pages, flags & QUEUE_DIRECT != 0), batch)
 
 
 cdef int64_t batch_poll(batch_t batch) noexcept nogil:
@@ -289,7 +315,7 @@ cdef int64_t stream_copy(
 
 
 cdef int64_t batch_step(const Work* work, void* copies) noexcept nogil:
-    return enqueue_batch(work, (<Copies*>copies).items, (<Copies*>copies).count)
+    return enqueue_batch(work.stream.handle, work.capture != 0, (<Copies*>copies).items, (<Copies*>copies).count)
 
 
 cdef int64_t stream_copy_many(stream_t stream, const copy_t* copies, int64_t count) noexcept nogil:

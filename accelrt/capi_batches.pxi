@@ -7,12 +7,25 @@ from libc.stdlib cimport calloc, free
 from libc.string cimport strdup, strlen
 from posix.unistd cimport getcwd
 
+from accelrt._core.arguments cimport multiply_overflows
 from accelrt._core.resource cimport enter, leave
-from accelrt._core.status cimport NULL_POINTER, OUT_OF_MEMORY, Status, refused, stash_exception, system_failure
+from accelrt._core.status cimport (
+    BAD_REQUEST,
+    NEGATIVE_ARGUMENT,
+    NULL_POINTER,
+    OUT_OF_MEMORY,
+    OUT_OF_RANGE,
+    Status,
+    refused,
+    stash_exception,
+    system_failure,
+)
 from accelrt._io.draft cimport joined
 from accelrt._io.engines.paths cimport paths_engine, withdraw_all
+from accelrt._io.engines.system_calls cimport has_direct_descriptor
 from accelrt._io.file cimport File
-from accelrt._io.scheduler cimport Scheduler, wait_job
+from accelrt._io.layouts cimport Pages, Rows, lay_out_pages, outcome_of_path
+from accelrt._io.scheduler cimport Scheduler, accept_job, start_job, submit_job, wait_job
 from accelrt._io.state cimport FileState, Job, Request, Transfer
 from accelrt._io.transfer cimport admit, admit_path
 from accelrt.neuron._execution cimport Task
@@ -23,19 +36,20 @@ cdef struct Submission:
     Scheduler* scheduler
     char* results   # where the caller wants the first result,
     size_t stride   # and how far apart the others
+    const char** paths  # only for pages, whose requests share them; NULL ends the list
 
 
-cdef Status open_submission(Submission** made, Scheduler* scheduler, int64_t capacity) noexcept nogil:
+cdef Status open_submission(Submission** made, Scheduler* scheduler, int flags, int priority) noexcept nogil:
     cdef Status status = enter(&scheduler.resource)
     if status < 0:
         return status
     cdef Submission* submission = <Submission*>calloc(1, sizeof(Submission))
-    cdef Request* requests = <Request*>calloc(<size_t>capacity + 1, sizeof(Request))
-    if submission == NULL or requests == NULL:
-        free(submission)
-        free(requests)
+    if submission == NULL:
         return leave(&scheduler.resource, refused(OUT_OF_MEMORY))
-    submission.scheduler, submission.job.requests, made[0] = scheduler, requests, submission
+    cdef Job* job = &submission.job
+    job.write, job.sync, job.priority = flags & QUEUE_WRITE != 0, flags & QUEUE_SYNC != 0, priority
+    job.allows_holes, job.skips_existing = flags & QUEUE_REPLACE != 0, flags & QUEUE_SKIP_EXISTING != 0
+    submission.scheduler, made[0] = scheduler, submission
     return 0
 
 
@@ -46,17 +60,17 @@ cdef Status allow_direct(PyObject* file) noexcept with gil:
         return stash_exception(error)
 
 
-cdef Status keep_absolute(Request* request, const char* path) noexcept nogil:
+cdef Status keep_absolute(const char** kept, const char* path) noexcept nogil:
     """The current folder may change before the request's turn comes."""
     cdef char* folder = NULL
     if path[0] == 0:
         return system_failure(ENOENT)
     if path[0] == b"/":
-        request.path = strdup(path)
+        kept[0] = strdup(path)
     else:
         folder = getcwd(NULL, 0)
-        request.path = NULL if folder == NULL else joined(folder, strlen(folder), path)
-    cdef Status status = 0 if request.path != NULL else system_failure(errno)
+        kept[0] = NULL if folder == NULL else joined(folder, strlen(folder), path)
+    cdef Status status = 0 if kept[0] != NULL else system_failure(errno)
     free(folder)
     return status
 
@@ -71,21 +85,67 @@ cdef Status add_request(Submission* submission, FileState* file, const char* pat
     submission.job.count += 1
     if file != NULL:
         status = admit(file, transfer)
-        if status == 0 and transfer.direct and file.direct_descriptor < 0:
+        if status == 0 and transfer.direct and not has_direct_descriptor(file):
             status = allow_direct(file.owner)
     else:
-        status = keep_absolute(request, path)
+        status = keep_absolute(&request.path, path)
     request.transfer, request.file = transfer[0], file
     request.engine = transfer.engine if file != NULL else &paths_engine
+    return status
+
+
+cdef Status check_listing(const pages_t* given) noexcept nogil:
+    cdef int64_t index
+    if given.struct_size != sizeof(pages_t):
+        return refused(BAD_REQUEST)
+    if given.path_count < 0 or given.pool_count < 1 or given.pages_per_path < 0:
+        return refused(NEGATIVE_ARGUMENT)
+    if multiply_overflows(given.path_count, given.pages_per_path, &index):
+        return refused(OUT_OF_RANGE)
+    if given.pools == NULL or (index and given.numbers == NULL):
+        return refused(NULL_POINTER)
+    for index in range(given.path_count):
+        if given.paths == NULL or given.paths[index] == NULL or given.results == NULL:
+            return refused(NULL_POINTER)
+    for index in range(given.pool_count):
+        if given.pools[index].struct_size != sizeof(pool_t):
+            return refused(BAD_REQUEST)
+    return 0
+
+
+cdef Status add_pages(Submission* submission, const pages_t* given, bint direct) noexcept nogil:
+    cdef Rows* pools = <Rows*>calloc(given.pool_count, sizeof(Rows))
+    cdef int64_t* ends = <int64_t*>calloc(given.path_count + 1, sizeof(int64_t))
+    cdef const char** paths = <const char**>calloc(given.path_count + 1, sizeof(char*))
+    cdef Pages pages = Pages(paths, given.path_count, pools, given.pool_count, given.numbers, ends, direct)
+    cdef Status status = 0 if pools != NULL and ends != NULL and paths != NULL else refused(OUT_OF_MEMORY)
+    cdef const pool_t* pool
+    cdef int64_t index
+    submission.paths, submission.results = paths, <char*>given.results
+    for index in range(given.pool_count if status == 0 else 0):
+        pool = &given.pools[index]
+        pools[index] = Rows(
+            <char*>pool.ptr, pool.page_count, pool.page_bytes, pool.pitch or pool.page_bytes, pool.device, NULL
+        )
+    for index in range(given.path_count if status == 0 else 0):
+        ends[index] = (index + 1) * given.pages_per_path
+        status = status or keep_absolute(&paths[index], given.paths[index])
+    status = status or lay_out_pages(&submission.job, &pages, &index)
+    free(pools)
+    free(ends)
     return status
 
 
 cdef Status close_submission(Submission* submission) noexcept nogil:
     """Nothing of it is in flight."""
     cdef Status status = 0
-    cdef int64_t index
+    cdef int64_t index = 0
     withdraw_all(&submission.job.claims)
-    for index in range(submission.job.count):
+    while submission.paths != NULL and submission.paths[index] != NULL:
+        free(<char*>submission.paths[index])
+        index += 1
+    free(submission.paths)
+    for index in range(0 if submission.job.is_paged else submission.job.count):
         free(<char*>submission.job.requests[index].path)
         if submission.job.requests[index].file != NULL:
             status = leave(&submission.job.requests[index].file.resource, status)
@@ -95,19 +155,36 @@ cdef Status close_submission(Submission* submission) noexcept nogil:
     return status
 
 
+cdef Status start_submission(Submission* submission, Status so_far, batch_t* batch) noexcept nogil:
+    """If it fails, or has failed so far, it is closed."""
+    cdef Status status = so_far or start_job(&submission.job)
+    if status == 0:
+        accept_job(submission.scheduler, &submission.job, False)
+        status = submit_job(&submission.job, False)
+    if status < 0:
+        close_submission(submission)
+    else:
+        batch[0] = <batch_t>submission
+    return status
+
+
 cdef Status end_submission(Submission* submission) noexcept nogil:
     """Wait, hand out the results and free it. Returns the first failure, or 0."""
     cdef Status result, status = min(wait_job(&submission.job, -1, NULL), 0)
-    cdef int64_t index
+    cdef int64_t index = 0, place
     if status < 0:  # it is the parent's, in a forked child
         return status
     if submission.task.call != NULL:
         status = leave(&submission.task.call.resource, min(submission.task.request.transfer.result, 0))
         free(submission)
         return status
-    for index in range(submission.job.count):
-        result = submission.job.requests[index].transfer.result
-        (<Status*>(submission.results + index * submission.stride))[0] = result
+    while index < submission.job.count:
+        if submission.job.is_paged:
+            place = submission.job.requests[index].number * sizeof(Status)
+            result = outcome_of_path(&submission.job, &index)
+        else:
+            place, result, index = index * submission.stride, submission.job.requests[index].transfer.result, index + 1
+        (<Status*>(submission.results + place))[0] = result
         status = status or min(result, 0)
     result = close_submission(submission)
     return status or result

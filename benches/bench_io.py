@@ -4,9 +4,10 @@ import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import fio
 import numpy as np
 import pytest
-from buffers import page_aligned, verified, write_counting
+from buffers import counting_at, page_aligned, verified, write_counting
 from harness import timed
 
 import accelrt
@@ -25,7 +26,7 @@ def path(tmp_path_factory):
 @pytest.fixture
 def file(path):
     with cufile.File(path) as file:
-        file.read(np.empty(LARGE, "uint8"))  # into the page cache
+        path.read_bytes()  # into the page cache
         yield file
 
 
@@ -83,22 +84,58 @@ def test_large_read(compare, path, file, kvikio):
     result.faster("accelrt", result.best(name for name in contenders if "KvikIO" in name), 1)
 
 
-def test_cold_and_direct_reads(compare, path, file):
+def test_cold_and_direct_reads(compare, path, file, monkeypatch):
     buffer = page_aligned(LARGE)
 
     def evict():
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
-    with cufile.File(path, direct=True) as direct:
+    monkeypatch.setitem(fio.JOBS, "sequential", [*fio.JOBS["fio, libaio"], "--rw=read"])
+    fio_seconds, unaligned = fio.contender("sequential", path, "read", 1 << 20), np.ones(LARGE // 8, "uint64")
+    with cufile.File(path, direct=True) as direct, cufile.File(path, cached=True) as cached:
         contenders = {
-            "cold": timed(lambda: file.read(buffer, 0), before=evict),
-            "os.preadv, cold": timed(lambda: os.preadv(file.fileno(), [buffer], 0), before=evict),
-            "O_DIRECT": timed(lambda: direct.read(buffer, 0), before=evict),
+            "accelrt": timed(lambda: file.read(buffer, 0), before=evict),
+            "cached=True": timed(lambda: cached.read(buffer, 0), before=evict),
+            "direct=True": timed(lambda: direct.read(buffer, 0), before=evict),
+            "os.preadv": timed(lambda: os.preadv(file.fileno(), [buffer], 0), before=evict),
             "os.preadv, O_DIRECT": timed(lambda: os.preadv(direct.fileno(), [buffer], 0), before=evict),
         }
-        result = compare("512 MiB from the disk", verified(contenders, buffer, np.arange(LARGE // 8)), "ms", 5)
-    result.faster("cold", "os.preadv, cold")
-    result.faster("O_DIRECT", "os.preadv, O_DIRECT")
+        verified(contenders, buffer, np.arange(LARGE // 8))
+        contenders["into a NumPy array"] = timed(lambda: file.read(unaligned, 0), before=evict)
+        contenders["fio, direct"] = lambda: fio_seconds() * (LARGE >> 20)
+        result = compare("512 MiB from the disk", contenders, "ms", 9)
+    assert np.array_equal(unaligned, buffer)
+    for ours in ("accelrt", "into a NumPy array"):
+        result.faster(ours, "os.preadv", 1)
+        result.faster(ours, "fio, direct", 0.9)
+    result.faster("cached=True", "os.preadv")
+    result.faster("direct=True", "os.preadv, O_DIRECT")
+
+
+@pytest.mark.parametrize(("cache", "gib", "aim"), [("cached", 0.5, 0.6), ("cold", 0.5, 5), ("cold", 2, 5)])
+def test_rows(compare, tmp_path, cache, gib, aim):
+    """Each keeps its mapping of a cached file. A mapped page cannot be evicted, so a cold one is opened anew."""
+    path = write_counting(tmp_path / "rows.bin", nbytes := int(gib * 2**30))
+    numbers, rows = np.random.default_rng(0).integers(nbytes // 512, size=32768), np.ones((32768, 64), "uint64")
+    opened, offsets = {}, numbers * 512
+
+    def reopen():
+        opened.clear()
+        opened.update(file=cufile.File(path), memmap=np.memmap(path, "uint64", "r").reshape(-1, 64))
+        os.posix_fadvise(opened["file"].fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+    reopen()
+    if cache == "cached":
+        path.read_bytes()
+    steps = {
+        "accelrt": lambda: opened["file"].read_rows(rows, offsets),
+        "a memmap": lambda: np.take(opened["memmap"], numbers, 0, rows, "clip"),  # any other mode copies twice
+    }
+    contenders = {name: timed(step, before=reopen if cache == "cold" else None) for name, step in steps.items()}
+    verified(contenders, rows, counting_at(offsets, 512))
+    title = f"32,768 random rows of 512 bytes from {gib} GiB, {cache}"
+    compare(title, contenders, "ms", 31 if cache == "cached" else 5).faster(*steps, aim)
+    path.unlink()
 
 
 def test_ten_times_the_size(compare, tmp_path):

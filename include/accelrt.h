@@ -43,6 +43,7 @@ extern "C" {
 #define ACCELRT_QUEUE_DIRECT 2
 #define ACCELRT_QUEUE_SYNC 4
 #define ACCELRT_QUEUE_REPLACE 8
+#define ACCELRT_QUEUE_SKIP_EXISTING 16
 
 #define ACCELRT_LAUNCH_COOPERATIVE 1
 #define ACCELRT_LAUNCH_PROGRAMMATIC 2
@@ -88,6 +89,26 @@ typedef struct {
     int64_t result;
     int32_t device;
 } accelrt_request_t;
+
+typedef struct {
+    int64_t struct_size; /* sizeof(accelrt_pool_t) */
+    void *ptr;
+    int64_t page_count;
+    int64_t page_bytes;
+    int64_t pitch; /* 0 counts as page_bytes */
+    int32_t device;
+} accelrt_pool_t;
+
+typedef struct {
+    int64_t struct_size; /* sizeof(accelrt_pages_t) */
+    const char **paths;
+    int64_t path_count;
+    const accelrt_pool_t *pools;
+    int64_t pool_count;
+    const int64_t *numbers;
+    int64_t pages_per_path;
+    int64_t *results;
+} accelrt_pages_t;
 
 typedef struct {
     int64_t struct_size;
@@ -166,10 +187,13 @@ typedef int64_t (*accelrt_enqueue_t)(void *data);
     F(accelrt_file_t, file_from, (PyObject *file)) \
     F(int64_t, file_read, (accelrt_file_t file, void *ptr, int64_t size, int64_t offset, int device)) /* a count of bytes */ \
     F(int64_t, file_write, (accelrt_file_t file, const void *ptr, int64_t size, int64_t offset, int device)) /* a count of bytes */ \
+    F(int64_t, file_read_rows, (accelrt_file_t file, void *ptr, int64_t width, const int64_t *offsets, int64_t count, int device)) /* a count of bytes */ \
+    F(int64_t, file_write_rows, (accelrt_file_t file, const void *ptr, int64_t width, const int64_t *offsets, int64_t count, int device)) /* a count of bytes */ \
     F(int64_t, file_read_tensor, (accelrt_file_t file, accelrt_tensor_t tensor, int64_t size, int64_t offset, int64_t tensor_offset)) /* a count of bytes */ \
     F(int64_t, file_write_tensor, (accelrt_file_t file, accelrt_tensor_t tensor, int64_t size, int64_t offset, int64_t tensor_offset)) /* a count of bytes */ \
     F(accelrt_queue_t, queue_from, (PyObject *queue)) \
     F(int64_t, queue_submit, (accelrt_queue_t queue, accelrt_request_t *requests, int64_t count, int flags, int priority, accelrt_batch_t *batch)) /* 0 */ \
+    F(int64_t, queue_submit_pages, (accelrt_queue_t queue, const accelrt_pages_t *pages, int flags, int priority, accelrt_batch_t *batch)) /* 0 */ \
     F(int64_t, batch_poll, (accelrt_batch_t batch)) /* a count: 1 if batch_wait would not block, or 0 */ \
     F(int64_t, batch_abort, (accelrt_batch_t batch)) /* 0 */ \
     F(int64_t, batch_wait, (accelrt_batch_t batch)) /* 0 */ \

@@ -55,6 +55,9 @@ cdef enum Refusal:
     NOT_SUBMITTABLE = 39
     OUT_OVERLAPS = 40
     TOO_MANY_ROWS = 41
+    ROWS_OVERLAP = 42
+    NO_SUCH_PAGE = 43
+    PAGE_TWICE = 44
 
 
 cdef inline Status failure(Kind kind, int slot, int code) noexcept nogil:

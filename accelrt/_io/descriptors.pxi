@@ -109,6 +109,14 @@ cdef int empty_if_regular(object path, str mode, int descriptor) except -1:
     return 0
 
 
+cdef object present_name(int descriptor, object path):
+    """An absolute path of the open file, though that may have been renamed, or the current folder changed."""
+    for name in (os.path.abspath(path), os.path.realpath(f"/proc/self/fd/{descriptor}")):
+        if os.path.exists(name) and os.path.samestat(os.stat(name), os.fstat(descriptor)):
+            return name
+    raise OSError(ESTALE, "the file has been removed or replaced since it was opened, so it cannot be opened again")
+
+
 def size_of(descriptor):
     facts = os.fstat(descriptor)
     return os.lseek(descriptor, 0, os.SEEK_END) if stat.S_ISBLK(facts.st_mode) else facts.st_size

@@ -29,6 +29,7 @@ cdef struct Claim:
     uint64_t folder
     Status status         # why it cannot be written, or 0
     bint replaces
+    bint only_new         # it gives way to a file that is there
     int64_t size          # of the new file
     int64_t hole          # the first offset at which the old file must have no bytes
     int64_t old_size
@@ -39,6 +40,13 @@ cdef struct Claim:
     uint64_t generation
     Claim* earlier
     Claim* later
+
+# Places among the writers of files that are not looked up yet. All zeros is none.
+cdef struct Reservation:
+    uint64_t ticket  # the first
+    uint64_t generation
+    Reservation* earlier
+    Reservation* later
 
 cdef enum Turn:
     MAY_PUBLISH
@@ -52,6 +60,9 @@ cdef void look_up(Claim* claim, const char* path, bint follow, const Claim* prev
 cdef int compare_claims(const Claim* one, const Claim* other) noexcept nogil
 cdef void copy_folder(const Claim* claim, char* folder) noexcept nogil
 cdef void enlist_claim(Claim* claim) noexcept nogil
+# A claim whose ticket is set from a reservation takes that place. Cancelling it again does nothing.
+cdef void reserve(Reservation* reservation, int64_t count) noexcept nogil
+cdef void cancel_reservation(Reservation* reservation) noexcept nogil
 cdef void withdraw_claim(Claim* claim) noexcept nogil
 # Call end_turn after MAY_PUBLISH.
 cdef Turn take_turn(Claim* claim) noexcept nogil
@@ -81,6 +92,7 @@ cdef void discard_draft(Draft* draft) noexcept nogil
 cdef Status take_name(Draft* draft, bint sync) noexcept nogil
 cdef Status give_way(Draft* draft, Turn turn, bint sync) noexcept nogil
 cdef Status sync_folder(const char* folder) noexcept nogil
+cdef Status make_folders(const char* path, bint sync) noexcept nogil
 
 cdef Status lock_file(int descriptor, bint wait) noexcept nogil
 cdef void unlock_file(int descriptor) noexcept nogil

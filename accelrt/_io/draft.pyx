@@ -4,11 +4,11 @@ Where the file system allows, it has no name until then, so that even a crash le
 one in the same folder, which a later writer removes after a crash.
 """
 
-from libc.errno cimport EACCES, EAGAIN, EEXIST, EINTR, EINVAL, EISDIR, ENOENT, ENOSYS, EOPNOTSUPP, errno
+from libc.errno cimport EACCES, EAGAIN, EEXIST, EINTR, EINVAL, EISDIR, ENAMETOOLONG, ENOENT, ENOSYS, EOPNOTSUPP, errno
 from libc.stdio cimport rename, snprintf
-from libc.string cimport memset, strcpy, strlen
+from libc.string cimport memset, strcpy, strlen, strrchr
 from posix.fcntl cimport O_CLOEXEC, O_CREAT, O_DIRECTORY, O_EXCL, O_RDONLY, O_WRONLY, fcntl, open
-from posix.stat cimport S_ISLNK, fstat, lstat, struct_stat
+from posix.stat cimport S_ISLNK, fstat, lstat, mkdir, struct_stat
 from posix.unistd cimport F_OK, W_OK, access, close, fsync, unlink
 
 from accelrt._core.status cimport LEAVES_HOLE, refused, system_failure
@@ -90,6 +90,32 @@ cdef Status sync_folder(const char* folder) noexcept nogil:
     return status
 
 
+cdef Status make_folder(char* folder, bint sync) noexcept nogil:
+    """And those above it. It is absolute, and is cut short and mended again meanwhile."""
+    cdef char* slash = strrchr(folder, b"/")
+    cdef Status status = checked(mkdir(folder, 0o777))
+    if status == system_failure(ENOENT) and slash > folder:
+        slash[0] = 0
+        status = make_folder(folder, sync)
+        slash[0] = b"/"
+        status = status or checked(mkdir(folder, 0o777))
+    status = 0 if status == system_failure(EEXIST) else status
+    if status == 0 and sync:
+        slash[0] = 0
+        status = sync_folder(folder if slash > folder else <char*>"/")
+        slash[0] = b"/"
+    return status
+
+
+cdef Status make_folders(const char* path, bint sync) noexcept nogil:
+    """Those that the file at this absolute path is to be in."""
+    cdef char[<int>PATH_BYTES] folder
+    if strlen(path) >= PATH_BYTES:
+        return system_failure(ENAMETOOLONG)
+    strrchr(strcpy(folder, path), b"/")[0] = 0
+    return make_folder(folder, sync) if folder[0] else 0
+
+
 cdef Status close_draft(Draft* draft) noexcept nogil:
     cdef int descriptor = draft.descriptor
     draft.descriptor = -1
@@ -154,7 +180,7 @@ cdef Status take_name(Draft* draft, bint sync) noexcept nogil:
     cdef Status status = system_failure(EEXIST)
     if not (draft.named or draft.claim.replaces or draft.inherited != NULL):
         status = (sync_descriptor(draft.descriptor) if sync else 0) or link_as(draft, draft.claim.path)
-    if status == system_failure(EEXIST):
+    if status == system_failure(EEXIST) and not (draft.claim.only_new and access(draft.claim.path, F_OK) == 0):
         status = take_after_old(draft) or (sync_descriptor(draft.descriptor) if sync else 0)
         status = status or give_hidden_name(draft) or flush(draft) or rename_draft(draft)
         unlock_file(draft.descriptor)
@@ -164,7 +190,7 @@ cdef Status take_name(Draft* draft, bint sync) noexcept nogil:
 
 cdef Status give_way(Draft* draft, Turn turn, bint sync) noexcept nogil:
     """To a later writer's file, which must then be as safe as this one was to be."""
-    return checked(syncfs(draft.descriptor)) if sync and turn == SUPERSEDED else 0
+    return draft.claim.status or (checked(syncfs(draft.descriptor)) if sync and turn == SUPERSEDED else 0)
 
 
 cdef Status publish_draft(Draft* draft, bint sync) noexcept nogil:

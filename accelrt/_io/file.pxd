@@ -23,7 +23,8 @@ cdef class File(Handle):
         self, object buf, object offset, object size, object buf_offset, object stream, bint write
     ) except -1
     cdef int allow_direct(self) except -1
-    cdef Requests begin_requests(self, Py_ssize_t count, bint write, stream, after, priority)
+    cdef int begin_requests(self, Requests requests, bint write, stream, after, priority) except -1
+    cdef Requests gather_rows(self, array, offsets, bint write, stream, after, priority)
     cdef Requests gather(self, requests, bint write, stream, after, priority)
     cdef object submit(self, buf, offset, size, buf_offset, bint write, stream, after, priority)
 

@@ -13,10 +13,12 @@ from accelrt._core.resource cimport HOST_RUNTIME, Resource, close_resource, ente
 from accelrt._core.signals cimport Watch
 from accelrt._core.span cimport READABLE, WRITABLE, Span
 from accelrt._core.status cimport NOT_WRITABLE, check, first_failure, refused, stash_exception, system_failure
+from accelrt._io.array_requests cimport RowRequests
 from accelrt._io.devices cimport devices, settle, take
 from accelrt._io.engines.choice cimport default_scheduler, open_default_scheduler
-from accelrt._io.engines.system_calls cimport system_calls_engine
-from accelrt._io.requests cimport check_io, new_requests
+from accelrt._io.engines.rows cimport close_mappings
+from accelrt._io.engines.system_calls cimport has_direct_descriptor, keep_direct_descriptor, system_calls_engine
+from accelrt._io.requests cimport check_io
 from accelrt._io.state cimport Transfer, main_descriptor
 from accelrt._io.transfer cimport describe_tensor_transfer, describe_transfer, file_transfer
 
@@ -55,6 +57,7 @@ cdef Status close_descriptor(int descriptor) noexcept nogil:
 cdef Status destroy_file(Resource* resource) noexcept nogil:
     cdef FileState* file = <FileState*>resource
     cdef Status status = 0 if file.deregister == NULL else file.deregister(file)
+    close_mappings(file)
     status = first_failure(status, close_descriptor(file.direct_descriptor))
     return first_failure(status, close_descriptor(file.descriptor))
 
@@ -80,21 +83,25 @@ cdef File file_to_write(int descriptor, object path):
 
 @cython.final
 cdef class File(Handle):
-    """File(path, mode="r", backend="auto", device=None, *, direct=False)\n--\n
+    """File(path, mode="r", backend="auto", device=None, *, direct=False, cached=False)\n--\n
     The file at `path`, read and written at offsets, into and out of any host or device array. Threads may share it.
 
     `mode` is "r", "r+", "w" or "w+" (which truncate), or "a+" (which creates and keeps).
     `backend` "auto" moves host memory with system calls, and device memory with cuFile where that is direct;
     "cufile" sends everything through cuFile or raises; "posix" never uses it.
-    `device` prepares for that device now, and not at the first transfer. `direct` bypasses the page cache.
+    `device` prepares for that device now, and not at the first transfer.
+    A large read of what is not in the page cache bypasses it. With `direct` all transfers do, and with `cached` none.
     """
 
-    def __init__(self, path, str mode="r", str backend="auto", device=None, *, bint direct=False):
+    def __init__(self, path, str mode="r", str backend="auto", device=None, *, bint direct=False, bint cached=False):
         plain = plain_mode(mode)
+        if direct and cached:
+            raise ValueError("cached=True and direct=True exclude each other")
         if backend not in ("auto", "cufile", "posix"):
             raise ValueError(f"backend must be auto, cufile or posix, not {backend!r}")
         path = os.fspath(path)
         self.set_up(path, mode, backend)
+        self.state.keeps_to_cache = cached
         try:
             # Whatever can fail without the file does so before one is created.
             open_default_scheduler()
@@ -148,9 +155,8 @@ cdef class File(Handle):
 
     cdef int allow_direct(self) except -1:
         """For a queue's direct requests on a file that was not opened so. The caller has entered the file."""
-        with setup_lock():
-            if self.state.direct_descriptor < 0:
-                self.state.direct_descriptor = reopen_direct(self.path, plain_mode(self.mode), self.state.descriptor)
+        if not has_direct_descriptor(&self.state):
+            keep_direct_descriptor(&self.state, reopen_direct(self.path, plain_mode(self.mode), self.state.descriptor))
         return 0
 
     cdef Status transfer(
@@ -195,16 +201,35 @@ cdef class File(Handle):
         """Write each (buf, offset), as read_many reads them."""
         return self.gather(requests, True, stream, None, 0).run()
 
-    cdef Requests begin_requests(self, Py_ssize_t count, bint write, stream, after, priority):
+    def read_rows(self, out, offsets, *, stream=None):
+        """Fill each out[i] from offsets[i] in the file, and return the bytes of all. A short row raises EOFError."""
+        return self.gather_rows(out, offsets, False, stream, None, 0).run()[0]
+
+    def write_rows(self, x, offsets, *, stream=None):
+        """Write each x[i] at offsets[i], and return the bytes of all. Rows that would overlap are refused."""
+        return self.gather_rows(x, offsets, True, stream, None, 0).run()[0]
+
+    cdef int begin_requests(self, Requests requests, bint write, stream, after, priority) except -1:
         self.require_open()
-        cdef Requests requests = new_requests(None, default_scheduler, count, write, priority)
+        requests.begin(None, default_scheduler, write, priority)
         requests.stream, requests.after = stream, after
-        requests.use_file(self, &self.state)
+        return requests.use_file(self, &self.state)
+
+    cdef Requests gather_rows(self, array, offsets, bint write, stream, after, priority):
+        cdef RowRequests requests = RowRequests.__new__(RowRequests)
+        try:
+            self.begin_requests(requests, write, stream, after, priority)
+            requests.add_rows(&self.state, array, offsets)
+        except BaseException:
+            requests.let_go()
+            raise
         return requests
 
     cdef Requests gather(self, requests, bint write, stream, after, priority):
         cdef tuple entries = tuple(requests)
-        cdef Requests gathered = self.begin_requests(len(entries), write, stream, after, priority)
+        cdef Requests gathered = Requests.__new__(Requests)
+        gathered.make_room(len(entries))
+        self.begin_requests(gathered, write, stream, after, priority)
         try:
             for entry in entries:
                 if not isinstance(entry, (tuple, list)) or not 2 <= len(entry) <= 4:
@@ -215,7 +240,9 @@ cdef class File(Handle):
         return gathered
 
     cdef object submit(self, buf, offset, size, buf_offset, bint write, stream, after, priority):
-        cdef Requests requests = self.begin_requests(1, write, stream, after, priority)
+        cdef Requests requests = Requests.__new__(Requests)
+        requests.make_room(1)
+        self.begin_requests(requests, write, stream, after, priority)
         requests.single = True
         requests.add(&self.state, NULL, buf, offset, size, buf_offset)
         return requests.submit()
@@ -238,6 +265,14 @@ cdef class File(Handle):
     def submit_write_many(self, requests, *, stream=None, after=None, priority=0):
         """Start write_many(), and return a Future."""
         return self.gather(requests, True, stream, after, priority).submit()
+
+    def submit_read_rows(self, out, offsets, *, stream=None, after=None, priority=0):
+        """Start read_rows(), and return a Future. The offsets are copied, so they may change at once."""
+        return self.gather_rows(out, offsets, False, stream, after, priority).submit()
+
+    def submit_write_rows(self, x, offsets, *, stream=None, after=None, priority=0):
+        """Start write_rows(), and return a Future."""
+        return self.gather_rows(x, offsets, True, stream, after, priority).submit()
 
     cdef object with_descriptor(self, object function, tuple arguments):
         cdef Status status
@@ -290,5 +325,22 @@ cdef class File(Handle):
         self.require_open()
         return <uintptr_t>self.state.handle if self.route == "cufile" else None
 
+    def __reduce__(self):
+        self.require_open()
+        if self.state.writable:
+            raise TypeError(f"only a File that is open as 'r' can be pickled, but {self.path!r} is {self.mode!r}")
+        path = self.with_descriptor(lambda descriptor: present_name(descriptor, self.path), ())
+        options = {"direct": self.state.direct, "cached": self.state.keeps_to_cache}
+        return reopen, (path, self.mode, self.backend, options, self.state.inode)
+
     def __repr__(self):
         return f"<accelrt.cufile.File {self.path!r}, {'closed' if self.closed else repr(self.mode)}>"
+
+
+def reopen(path, mode, backend, options, inode):
+    """A pickled File. Another file of the same name would give its readers other data."""
+    cdef File file = File(path, mode, backend, **options)
+    if file.state.inode != inode:
+        file.close()
+        raise OSError(ESTALE, "the file was replaced after it was pickled", path)
+    return file

@@ -6,7 +6,7 @@ from accelrt._io.engines.choice cimport default_scheduler, open_default_schedule
 from accelrt._io.engines.rows cimport rows_engine
 from accelrt._io.file cimport File
 from accelrt._io.outcome cimport await_queue
-from accelrt._io.requests cimport Requests, new_requests
+from accelrt._io.requests cimport Requests
 from accelrt._io.scheduler cimport Stats, stats_of
 from accelrt._io.state cimport Request
 
@@ -43,7 +43,9 @@ cdef class Queue(Handle):
         cdef tuple entries = tuple(requests)
         cdef File file
         self.require_open()
-        cdef Requests gathered = new_requests(self, self.scheduler, len(entries), write, priority)
+        cdef Requests gathered = Requests.__new__(Requests)
+        gathered.make_room(len(entries))
+        gathered.begin(self, self.scheduler, write, priority)
         gathered.after, gathered.direct = after, direct
         gathered.noticed.job.sync, gathered.noticed.job.allows_holes = sync, replace
         try:
@@ -55,7 +57,7 @@ cdef class Queue(Handle):
                     continue
                 file = entry[0]
                 gathered.use_file(file, &file.state)
-                if direct and file.state.direct_descriptor < 0:
+                if direct:
                     file.allow_direct()
                 gathered.add_entry(&file.state, NULL, entry, 1)
         except BaseException as error:
@@ -77,6 +79,40 @@ cdef class Queue(Handle):
         If they would leave a hole where the old file has bytes they fail with FileExistsError, unless `replace`.
         """
         return self.submit(requests, True, after, priority, direct, sync, replace)
+
+    cdef PageRequests begin_pages(self, bint write, after, priority):
+        cdef PageRequests requests = PageRequests.__new__(PageRequests)
+        self.require_open()
+        requests.begin(self, self.scheduler, write, priority)
+        requests.after = after
+        return requests
+
+    cdef object submit_pages(self, PageRequests requests, paths, pools, pages, bint direct):
+        try:
+            requests.add_pages(paths, pools, pages, direct)
+        except BaseException:
+            requests.let_go()
+            raise
+        return requests.submit()
+
+    def read_pages(self, paths, pools, pages, *, after=None, priority=0, bint direct=False):
+        """Fill pool[pages[i]] of each pool in turn from paths[i], and return a Future of each path's byte count.
+
+        `pools` is an array or a list of them, and pages[i] a number or a list of them. The options are read()'s.
+        """
+        return self.submit_pages(self.begin_pages(False, after, priority), paths, pools, pages, direct)
+
+    def write_pages(
+        self, paths, pools, pages, bint skip_existing=False,
+        *, after=None, priority=0, bint direct=False, bint sync=False
+    ):
+        """Write the files that read_pages() reads, each as write() replaces a path, and make their folders.
+
+        With `skip_existing`, a file that exists stays as it is, and its count is 0.
+        """
+        cdef PageRequests requests = self.begin_pages(True, after, priority)
+        requests.noticed.job.sync, requests.noticed.job.skips_existing = sync, skip_existing
+        return self.submit_pages(requests, paths, pools, pages, direct)
 
     def stats(self):
         """Counts of requests and bytes since it was made, and of what is in flight or waiting for a device now."""
@@ -123,24 +159,39 @@ cdef class Queue(Handle):
         return f"<accelrt.cufile.Queue, {state}>"
 
 
-# Submit reads of evenly spaced rows of a file.
+def submit_addresses(Queue queue, paths, ends, table, int device, bint write, after, priority, bint direct):
+    """As read_pages, or write_pages with skip_existing, for pages that are known only by address. Nothing holds them.
+
+    Each row of `table` has a page's address, size and offset in its file. Those of paths[i] end at the row ends[i].
+    """
+    cdef PageRequests requests = queue.begin_pages(write, after, priority)
+    requests.noticed.job.skips_existing = write
+    try:
+        requests.add_addresses(paths, ends, table, device, direct)
+    except BaseException:
+        requests.let_go()
+        raise
+    return requests.submit()
+
 
 def submit_rows(File file, list reads, bint direct):
     """Start each (buf, buf_offset, offset, width, count, pitch) on the default queue, and return a Future.
 
     The rows are packed in `buf`, which must be in host memory if there are several.
     """
-    cdef Requests requests = file.begin_requests(len(reads), False, None, None, 0)
+    cdef Requests requests = Requests.__new__(Requests)
     cdef Request* request
+    requests.make_room(len(reads))
+    file.begin_requests(requests, False, None, None, 0)
     requests.direct = direct
     try:
-        if direct and file.state.direct_descriptor < 0:
+        if direct:
             file.allow_direct()
         for buf, buf_offset, offset, width, count, pitch in reads:
             requests.add(&file.state, NULL, buf, offset, width * count, buf_offset)
             if count > 1:
                 request = &requests.noticed.job.requests[requests.noticed.job.count - 1]
-                request.engine, request.width, request.pitch = &rows_engine, width, pitch
+                request.engine, request.width, request.pitch, request.places = &rows_engine, width, pitch, NULL
     except BaseException:
         requests.let_go()
         raise

@@ -1,6 +1,6 @@
-from typing import final
+from typing_extensions import disjoint_base
 
 from accelrt._io.outcome import Submitted
 
-@final
+@disjoint_base
 class Requests(Submitted): ...

@@ -3,6 +3,7 @@
 cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.stdint cimport INT32_MAX, uintptr_t
+from libc.stdlib cimport free, malloc
 
 from accelrt._core.neuron_memory cimport (
     TRANSFER,
@@ -16,11 +17,12 @@ from accelrt._core.neuron_memory cimport (
 )
 from accelrt._core.resource cimport Handle, enter, leave, leave_unless_last
 from accelrt._core.signals cimport Watch
-from accelrt._core.span cimport HOST, READABLE, WRITABLE, Span
+from accelrt._core.span cimport HOST, READABLE, WRITABLE
 from accelrt._core.status cimport check, exception_for, first_failure
 from accelrt._core.threads cimport Py_IsFinalizing
 from accelrt._io.devices cimport devices, may_be_in_use, take
 from accelrt._io.engines.paths cimport paths_engine, withdraw_all
+from accelrt._io.indexes cimport absolute
 from accelrt._io.outcome cimport Outcome, finished, submit_work
 from accelrt._io.scheduler cimport abort_job, finish_at_once, is_inherited, run_job, start_job, submit_job
 from accelrt._io.state cimport Job, Request
@@ -47,20 +49,12 @@ cdef Status check_io(object owner, Status status) except -1:
     return status
 
 
-cdef Requests new_requests(object queue, Scheduler* scheduler, int64_t capacity, bint write, object priority):
-    cdef Requests requests = Requests.__new__(Requests)
-    cdef Job* job = &requests.noticed.job
+cdef int as_priority(object priority) except? -1:
     if not hasattr(priority, "__index__"):
         raise TypeError(f"priority must be an integer, not {type(priority).__name__}")
     if abs(as_integer(priority)) > INT32_MAX:
         raise OverflowError("priority does not fit in 32 bits")
-    job.requests, job.write, job.priority = <Request*>PyMem_Malloc(sizeof(Request) * (capacity + 1)), write, priority
-    if job.requests == NULL:
-        raise MemoryError
-    requests.queue, requests.buffers, requests.files, requests.device = queue, [], [], HOST
-    check(enter(&scheduler.resource))
-    requests.scheduler = scheduler
-    return requests
+    return as_integer(priority)
 
 
 cdef object first_error(list results):
@@ -73,10 +67,22 @@ cdef object first_error(list results):
     return error
 
 
-@cython.final
 @cython.no_gc_clear
 cdef class Requests(Submitted):
     """It holds its buffers, and keeps its files open, until it is over."""
+
+    cdef int begin(self, object queue, Scheduler* scheduler, bint write, object priority) except -1:
+        self.noticed.job.write, self.noticed.job.priority = write, as_priority(priority)
+        self.queue, self.buffers, self.files, self.device = queue, [], [], HOST
+        check(enter(&scheduler.resource))
+        self.scheduler = scheduler
+        return 0
+
+    cdef int make_room(self, int64_t capacity) except -1:
+        self.noticed.job.requests = <Request*>malloc(sizeof(Request) * (capacity + 1))
+        if self.noticed.job.requests == NULL:
+            raise MemoryError
+        return 0
 
     cdef int use_file(self, object owner, FileState* file) except -1:
         if file == self.last_file:
@@ -93,7 +99,6 @@ cdef class Requests(Submitted):
         return 0
 
     cdef const char* use_path(self, object path) except NULL:
-        """It is made absolute now, since the current folder may change."""
         cdef bytes encoded
         if self.paths is None:
             self.paths = {}
@@ -103,13 +108,7 @@ cdef class Requests(Submitted):
             raise TypeError(f"file must be a cufile.File or a path, not {type(path).__name__}") from None
         encoded = self.paths.get(path)
         if encoded is None:
-            encoded = os.fsencode(path)
-            if not encoded or b"\0" in encoded:
-                raise ValueError(f"the path {path!r} is empty or holds a NUL character")
-            if not encoded.startswith(b"/"):
-                self.folder = self.folder or os.getcwd()
-                encoded = os.fsencode(self.folder) + b"/" + encoded
-            self.paths[path] = encoded
+            encoded = self.paths[path] = absolute(path)
         return encoded
 
     cdef int add(self, FileState* file, const char* path, buf, offset, size, buf_offset) except -1:
@@ -136,11 +135,15 @@ cdef class Requests(Submitted):
         cdef Span span
         owner = take(buf, &span, READABLE if write else WRITABLE, "buf")
         describe_transfer(transfer, &span, offset, size, buf_offset, write)
-        if self.stream is None and self.after is None and may_be_in_use(owner, &span):
+        self.follow_users(owner, &span)
+        return owner
+
+    cdef int follow_users(self, object owner, const Span* span) except -1:
+        if self.stream is None and self.after is None and may_be_in_use(owner, span):
             if self.awaited is None:
                 self.awaited = devices().new_awaited()
-            self.awaited.add(owner, &span)
-        return owner
+            self.awaited.add(owner, span)
+        return 0
 
     cdef int add_entry(self, FileState* file, const char* path, object entry, Py_ssize_t start) except -1:
         """`entry` has buf and offset from `start`, and then perhaps size and buf_offset."""
@@ -284,7 +287,7 @@ cdef class Requests(Submitted):
         self.buffers = self.stream = self.after = None
         if self.footprint.touches != NULL:
             end_booking(&self.noticed.job.booking)  # if it was never submitted
-        if self.noticed.job.claims.items != NULL:
+        if self.noticed.job.claims.items != NULL or self.noticed.job.is_paged:
             withdraw_all(&self.noticed.job.claims)
         for owner in files:
             if not leave_unless_last(owner.resource):
@@ -298,5 +301,5 @@ cdef class Requests(Submitted):
     def __dealloc__(self):
         if not Py_IsFinalizing():
             self.let_go()
-            PyMem_Free(self.noticed.job.requests)
+            free(self.noticed.job.requests)
             PyMem_Free(self.footprint.touches)

@@ -4,17 +4,25 @@ from accelrt._core.resource cimport Resource
 from accelrt._core.signals cimport Watch
 from accelrt._core.status cimport Status
 from accelrt._core.threads cimport pthread_cond_t, pthread_mutex_t, pthread_t
-from accelrt._io.state cimport Engine, FileState, Job, Piece, Request, RingEngine
+from accelrt._io.state cimport Engine, Job, Piece, Request, RingEngine
 
 cdef enum:
     DEFAULT_DEPTH = 64
     DEPTH_LIMIT = 1024
     HINTS = 8
+    LINE_LIMIT = 128
 
 cdef struct Inbox:
     Piece* first
     Piece* last
     int count
+
+cdef struct Line:
+    Job* first
+    Job* last
+    Job* hints[<int>HINTS]  # the last job of some ranks, so that most insertions need no search
+    const void* cause       # what its jobs wait for
+    bint is_stuck           # in this dispatch
 
 cdef struct Stats:
     uint64_t submitted  # these six change atomically
@@ -34,16 +42,21 @@ cdef struct Activity:
     pthread_cond_t work_posted
     Stats stats
     bint stopping
-    Job* first                  # the jobs that may start, best first
-    Job* last
-    Job* hints[<int>HINTS]      # the last job of some ranks, so that most insertions need no search
+    Line open
+    Line* lines[<int>LINE_LIMIT]  # the first `line_count` are in use
+    Line line_room[<int>LINE_LIMIT]
+    int line_count
+    bint lacks_lines            # in this dispatch
+    uint64_t listed             # how many jobs are in all of those; finish_at_once reads it without the lock
+    uint64_t sequence
     Piece* vacant               # as many as the depth allows to start
     int64_t disk_bytes          # asked of the disk by the pieces in flight
     int copying                 # threads that are bound by the CPU
     int64_t copying_rank        # of the piece that last joined them
     int urgent_priority         # lower ones leave room for it,
     int64_t urgent_until        # until this time
-    int writer_count
+    Piece* writes               # those in flight that take turns, in the order in which they were cut
+    int relayed                 # the pieces in flight that go through a buffer
     Inbox for_workers
     int workers
     int available               # workers that have no piece
@@ -59,8 +72,6 @@ cdef struct Scheduler:
     int depth
     Piece* pieces
     pthread_t* threads
-    FileState** writers         # the files that a write which takes turns is in flight on
-    int writer_limit
     const RingEngine* ring_engine  # or NULL
     void* ring
     pthread_t ring_thread

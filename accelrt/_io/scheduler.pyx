@@ -11,21 +11,23 @@ from accelrt._core.status cimport FORKED, refused, system_failure
 from accelrt._core.threads cimport (
     atomic_add,
     atomic_load,
-    atomic_load_pointer,
     atomic_store,
     pthread_mutex_lock,
     pthread_mutex_unlock,
 )
-from accelrt._io.state cimport DISK, Request, Way
+from accelrt._io.state cimport DISK, Pool, Request, Way
 from accelrt._io.threads cimport init_monotonic, microseconds_now, wait_until
 
 include "scheduling/order.pxi"
+include "scheduling/turns.pxi"
 include "scheduling/pieces.pxi"
 include "scheduling/workers.pxi"
 include "scheduling/ring.pxi"
 include "scheduling/dispatch.pxi"
 include "scheduling/life.pxi"
+include "scheduling/sorting.pxi"
 include "scheduling/cutting.pxi"
+include "scheduling/running.pxi"
 
 cdef enum:
     SMALL_BYTES = 256 << 10  # a job of reads this small overtakes larger ones of its priority
@@ -35,7 +37,7 @@ cdef void accept_job(Scheduler* scheduler, Job* job, bint attended) noexcept nog
     """From now on it can be waited for."""
     cdef bint hurried = attended or (not job.write and job.nbytes <= SMALL_BYTES)
     job.scheduler, job.generation, job.rank = scheduler, generation, 2 * <int64_t>job.priority + hurried
-    job.attended, job.listed, job.started, job.done = attended, False, False, False
+    job.attended, job.line, job.started, job.done = attended, NULL, False, False
     job.in_flight = job.on_workers = job.waiters = 0
     init_monotonic(&job.settled)
 
@@ -57,9 +59,13 @@ cdef void attend(Scheduler* scheduler, Job* job) noexcept nogil:
     cdef Piece piece
     cdef Way way
     cdef Request* request = next_request(job, &way)
+    if request != NULL and job.write and is_relayed(request, way):  # or it would keep the file's turn as it copies
+        dispatch(scheduler)
+        request = NULL if job.in_flight or job.done else next_request(job, &way)
     cdef bint for_caller = request != NULL and not (way == DISK and has_ring(scheduler))
-    if for_caller and not must_wait_its_turn(scheduler, request, way):
+    if for_caller and (not needs_turn(request, way) or may_write(now, request.file, job, NULL)):
         if cut(job, &piece):
+            piece.way = BLOCKING if is_relayed(request, way) else way
             begin_piece(scheduler, &piece)
             dispatch(scheduler)
             carry_out(scheduler, &piece)
@@ -67,7 +73,8 @@ cdef void attend(Scheduler* scheduler, Job* job) noexcept nogil:
         if job.done:
             dispatch(scheduler)
         return
-    settle_if_over(now, job)
+    if not job.done:
+        settle_if_over(now, job)
     dispatch(scheduler)
     if not job.done:
         doze(now, job, microseconds_now() + (1000 if for_caller else SIGNAL_PERIOD_MS * 1000))
@@ -89,6 +96,7 @@ cdef Status run_job(Scheduler* scheduler, Job* job, Watch* watch) noexcept nogil
         pthread_mutex_unlock(&now.mutex)
         interruption = poll_signals(watch)
         if is_inherited(job):  # a signal handler has forked
+            restore_order(job)
             return interruption or start_job(job) or run_job(scheduler, job, watch)
         pthread_mutex_lock(&now.mutex)
         if interruption:
@@ -99,8 +107,9 @@ cdef Status run_job(Scheduler* scheduler, Job* job, Watch* watch) noexcept nogil
 
 cdef bint finish_at_once(Scheduler* scheduler, Job* job) noexcept nogil:
     """With no other job waiting, it overtakes nothing."""
-    if atomic_load_pointer(<void**>&scheduler.now.first) != NULL or not read_at_once(job):
+    if atomic_load(&scheduler.now.listed) or not read_at_once(job):
         return False
+    restore_order(job)
     job.generation, job.done = generation, True
     atomic_add(&scheduler.now.stats.submitted, job.count)
     count_results(&scheduler.now.stats, job)

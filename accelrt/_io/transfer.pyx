@@ -123,6 +123,7 @@ cdef Status share(FileState* file, const Transfer* transfer, Watch* watch) noexc
     cdef Job job
     request.transfer, request.file, request.path, request.engine = transfer[0], file, NULL, transfer.engine
     job.requests, job.count, job.write, job.sync, job.priority = &request, 1, transfer.write, False, 0
+    job.is_paged = False
     return start_job(&job) or run_job(default_scheduler, &job, watch) or request.transfer.result
 
 

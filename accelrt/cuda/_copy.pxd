@@ -7,7 +7,8 @@ from accelrt.cuda._memory cimport Memory
 from accelrt.cuda._moves cimport Copy, Walk
 from accelrt.cuda._operand cimport take_operand
 from accelrt.cuda._order.stream_steps cimport StreamState
-from accelrt.cuda._order.work cimport Operands, Work
+from accelrt.cuda._order.work cimport Operands
+from accelrt.raw cimport CUstream
 
 
 cdef int require_same_layout(const Span* target, const Span* source) except -1
@@ -27,4 +28,4 @@ cdef inline int take_end(Operands* operands, object array, Span* span, int wante
     return require_copyable(array, span, name)
 
 
-cdef Status enqueue_batch(const Work* work, Copy* copies, int64_t count) noexcept nogil
+cdef Status enqueue_batch(CUstream stream, bint is_capturing, Copy* copies, int64_t count) noexcept nogil

@@ -25,6 +25,7 @@ from accelrt.raw cimport (
     CUdeviceptr,
     CUmemcpyAttributes,
     CUpointer_attribute,
+    CUstream,
 )
 
 
@@ -134,7 +135,7 @@ cdef Status merge_neighbours(Copy** by_target, int64_t count) noexcept nogil:
     return kept
 
 
-cdef Status enqueue_at_once(const Work* work, Copy** copies, int64_t count, CUdeviceptr* room) noexcept nogil:
+cdef Status enqueue_at_once(CUstream stream, Copy** copies, int64_t count, CUdeviceptr* room) noexcept nogil:
     cdef CUdeviceptr* targets = room
     cdef CUdeviceptr* sources = room + count
     cdef size_t* sizes = <size_t*>(room + 2 * count)
@@ -146,7 +147,7 @@ cdef Status enqueue_at_once(const Work* work, Copy** copies, int64_t count, CUde
     for index in range(count):
         targets[index], sources[index] = <CUdeviceptr>copies[index].target, <CUdeviceptr>copies[index].source
         sizes[index] = copies[index].nbytes
-    return vendor.cuMemcpyBatchAsync_v2(targets, sources, sizes, count, &attributes, &first, 1, work.stream.handle)
+    return vendor.cuMemcpyBatchAsync_v2(targets, sources, sizes, count, &attributes, &first, 1, stream)
 
 
 cdef Status takes_host_addresses() noexcept nogil:
@@ -160,7 +161,9 @@ cdef Status takes_host_addresses() noexcept nogil:
     )
 
 
-cdef Status enqueue_independent(const Work* work, Copy** by_target, int64_t count, CUdeviceptr* room) noexcept nogil:
+cdef Status enqueue_independent(
+    CUstream stream, bint is_capturing, Copy** by_target, int64_t count, CUdeviceptr* room
+) noexcept nogil:
     cdef Status status = merge_neighbours(by_target, count)
     cdef int64_t index
     if status < 0:
@@ -170,19 +173,19 @@ cdef Status enqueue_independent(const Work* work, Copy** by_target, int64_t coun
     for index in range(count):
         with_host = with_host if has_host_end(with_host) else by_target[index]
     # The driver takes no batch on the legacy stream, nor in a capture, and has none of this form before CUDA 13.
-    if count > 1 and not work.capture and not is_legacy(work.stream.handle):
+    if count > 1 and not is_capturing and not is_legacy(stream):
         status = takes_host_addresses() if has_host_end(with_host) else 1
         if status:
-            status = enqueue_at_once(work, by_target, count, room) if status > 0 else status
+            status = enqueue_at_once(stream, by_target, count, room) if status > 0 else status
             if not (is_unsupported(status) or may_be_partly_pinned(status, with_host)):
                 return status
     status = 0
     for index in range(count):
-        status = status or enqueue_copy(work.stream.handle, by_target[index], NULL)
+        status = status or enqueue_copy(stream, by_target[index], NULL)
     return status
 
 
-cdef Status enqueue_batch(const Work* work, Copy* copies, int64_t count) noexcept nogil:
+cdef Status enqueue_batch(CUstream stream, bint is_capturing, Copy* copies, int64_t count) noexcept nogil:
     """It may change `copies`."""
     cdef int64_t index, filled = 0
     cdef Status status = 0
@@ -197,10 +200,10 @@ cdef Status enqueue_batch(const Work* work, Copy* copies, int64_t count) noexcep
             filled += 1
     by_target = sorted_by_target(room, room + count, filled)
     if filled and are_independent(by_target, filled):
-        status = enqueue_independent(work, by_target, filled, <CUdeviceptr*>(room + 2 * count))
+        status = enqueue_independent(stream, is_capturing, by_target, filled, <CUdeviceptr*>(room + 2 * count))
     else:
         for index in range(count):
-            status = status or enqueue_copy(work.stream.handle, &copies[index], NULL)
+            status = status or enqueue_copy(stream, &copies[index], NULL)
     free(room)
     return status
 
@@ -283,13 +286,15 @@ cdef int take_pairs(Operands* operands, Copies many, tuple pairs) except -1:
 cdef Status copies_step(const Work* work, void* details) noexcept nogil:
     cdef Copy* copies = (<Copies>details).copies
     cdef Strided* strided = (<Copies>details).strided
+    cdef CUstream stream = work.stream.handle
+    cdef bint is_capturing = work.capture != 0
     cdef int64_t done = 0
     cdef Status status = 0
     while status == 0 and strided != NULL:
-        status = enqueue_batch(work, copies + done, strided.number - done)
-        status = status or enqueue_copy(work.stream.handle, &copies[strided.number], &strided.walk)
+        status = enqueue_batch(stream, is_capturing, copies + done, strided.number - done)
+        status = status or enqueue_copy(stream, &copies[strided.number], &strided.walk)
         done, strided = strided.number + 1, strided.later
-    return status or enqueue_batch(work, copies + done, (<Copies>details).count - done)
+    return status or enqueue_batch(stream, is_capturing, copies + done, (<Copies>details).count - done)
 
 
 def copy_many_async(pairs, stream):

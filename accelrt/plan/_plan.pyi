@@ -5,11 +5,12 @@ from typing_extensions import disjoint_base
 
 from accelrt._core.precision import Math
 from accelrt._core.resource import Handle
+from accelrt._io.queue import _Path
 from accelrt.cublas import Blas
 from accelrt.cublaslt import Linear
 from accelrt.cuda import Array, Call, Event, Graph, Kernel
 from accelrt.cudnn import Conv2d, Pool2d, Rnn
-from accelrt.cufile import File
+from accelrt.cufile import File, Queue
 from accelrt.neuron import Call as NeuronCall
 
 @final
@@ -35,6 +36,30 @@ class Plan(Handle):
         size: int | None = None,
         buf_offset: int = 0,
         buf_stride: int = 0,
+    ) -> None: ...
+    def read_rows(self, file: File, out: object, offsets: object, stride: int = 0) -> None: ...
+    def write_rows(self, file: File, x: object, offsets: object, stride: int = 0) -> None: ...
+    def read_pages(
+        self,
+        queue: Queue,
+        paths: Iterable[_Path],
+        pools: object,
+        pages: object,
+        *,
+        priority: int = 0,
+        direct: bool = False,
+    ) -> None: ...
+    def write_pages(
+        self,
+        queue: Queue,
+        paths: Iterable[_Path],
+        pools: object,
+        pages: object,
+        skip_existing: bool = False,
+        *,
+        priority: int = 0,
+        direct: bool = False,
+        sync: bool = False,
     ) -> None: ...
     def copy(
         self,

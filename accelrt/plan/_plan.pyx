@@ -10,6 +10,7 @@ from accelrt._core.signals cimport Watch
 from accelrt._core.status cimport CLOSED, check, refused, stash_exception
 from accelrt._core.threads cimport atomic_load, atomic_store
 from accelrt._io.file cimport File
+from accelrt._io.queue cimport Queue
 from accelrt.cublas._blas cimport Blas
 from accelrt.cublas._linear cimport Linear
 from accelrt.cuda._array cimport Array
@@ -29,6 +30,7 @@ include "steps.pxi"
 include "compute_steps.pxi"
 include "order_steps.pxi"
 include "transfer_steps.pxi"
+include "array_steps.pxi"
 include "lanes.pxi"
 include "claims.pxi"
 
@@ -134,6 +136,27 @@ cdef class Plan(Handle):
     def write(self, File file, buf, offset=0, stride=0, *, size=None, buf_offset=0, buf_stride=0):
         """Add file.write."""
         self.add(file_step(file, buf, offset, stride, size, buf_offset, buf_stride, True))
+
+    def read_rows(self, File file, out, offsets, stride=0):
+        """Add file.read_rows. Iteration i adds i * stride to each offset. If they have two axes, it takes row i."""
+        self.add(rows_step(file, out, offsets, stride, False))
+
+    def write_rows(self, File file, x, offsets, stride=0):
+        """Add file.write_rows."""
+        self.add(rows_step(file, x, offsets, stride, True))
+
+    def read_pages(self, Queue queue, paths, pools, pages, *, priority=0, bint direct=False):
+        """Add queue.read_pages, and a wait for it. A file that is too short raises EOFError."""
+        self.add(pages_step(queue, paths, pools, pages, priority, direct, False))
+
+    def write_pages(
+        self, Queue queue, paths, pools, pages, bint skip_existing=False,
+        *, priority=0, bint direct=False, bint sync=False
+    ):
+        """Add queue.write_pages, and a wait for it."""
+        cdef PagesStep step = pages_step(queue, paths, pools, pages, priority, direct, True)
+        step.options.skips_existing, step.options.sync = skip_existing, sync
+        self.add(step)
 
     def copy(
         self, target, source, stream=None,

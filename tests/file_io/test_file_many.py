@@ -2,7 +2,6 @@ import asyncio
 import gc
 import time
 import weakref
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -96,16 +95,6 @@ def test_what_a_transfers_thread_is_about_to_drop_is_no_leak(path, simulator):
 def test_a_submitted_write_outlives_the_program(tmp_path):
     run_python(f"cufile.File('{tmp_path}/file', 'w').submit_write(bytes(30 << 20))", devices=False)
     assert (tmp_path / "file").stat().st_size == 30 << 20
-
-
-def test_the_pinned_pool_is_bounded(path, data, simulator):
-    x = cuda.empty((24, 1000), "uint8")
-    with cufile.File(path, backend="posix") as file, ThreadPoolExecutor(24) as pool:
-        with simulator.hold("cuMemcpyHtoDAsync_v2"):
-            futures = [pool.submit(file.read, row) for row in x]
-            assert simulator.held(16) == 16
-        assert [future.result() for future in futures] == [1000] * 24
-    assert simulator.live["pinned memory"] == 16 and (x.numpy() == data[:1000]).all()
 
 
 def test_the_pool_starts_late_and_fits_the_cpus(path):

@@ -84,9 +84,9 @@ def test_an_abort_leaves_nothing_behind(engine, folder, simulator, open_descript
     with cufile.Queue(1, engine) as queue:
         queue.write([(folder / "kept", b"old", 0)]).result()
         before = open_descriptors()
-        simulator.delay("cuMemcpyDtoHAsync_v2", 0.02)
-        future = queue.write([(folder / name, x, 3 * at) for at in range(1000) for name in ("kept", "absent")])
-        eventually(lambda: simulator.calls.get("cuMemcpyDtoHAsync_v2", 0) >= 2)
+        simulator.delay("cuStreamSynchronize", 0.05)
+        future = queue.write([(folder / name, x, 3 * at) for at in range(20_000) for name in ("kept", "absent")])
+        eventually(lambda: simulator.calls.get("cuStreamSynchronize", 0) >= 2)
         future.abort()
         assert future.cancelled() and names_in(folder) == ["kept"] and open_descriptors() == before
     assert (folder / "kept").read_bytes() == b"old"

@@ -85,6 +85,45 @@ def test_where_io_uring_is_blocked_the_threads_serve_and_say_why(child, call):
     assert output.startswith("threads threads ") and "io_uring" in output and "not permitted" in output
 
 
+@pytest.mark.parametrize("engine", ["io_uring"], indirect=True)
+def test_a_ring_that_is_too_deep_for_the_limit_on_locked_memory(child, engine):
+    """As before Linux 5.12: io_uring_setup fails from some number of entries on."""
+    code = """
+        import ctypes, errno, pytest, struct
+        LOAD, JUMP_IF_EQUAL, JUMP_IF_ABOVE, RETURN, FAIL, ALLOW = 0x20, 0x15, 0x25, 0x06, 0x50000, 0x7FFF0000
+        steps = [(LOAD, 0, 0, 0), (JUMP_IF_EQUAL, 0, 3, 425), (LOAD, 0, 0, 16), (JUMP_IF_ABOVE, 0, 1, 100)]
+        steps += [(RETURN, 0, 0, FAIL | errno.ENOMEM), (RETURN, 0, 0, ALLOW)]
+        program = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+        prctl = ctypes.CDLL(None).prctl
+        assert prctl(38, *map(ctypes.c_long, (1, 0, 0, 0))) == 0
+        assert prctl(22, ctypes.c_long(2), struct.pack("HP", len(steps), ctypes.addressof(program))) == 0
+
+        pytest.raises(accelrt.Unsupported, cufile.Queue, 1024, "io_uring").match("ulimit -l")
+        print(cufile.Queue(1024).engine, cufile.Queue(8).engine)
+    """
+    assert child(code, env={"ACCELRT_IO_ENGINE": "auto"}) == "threads io_uring\n"
+
+
+@pytest.mark.parametrize("engine", ["io_uring"], indirect=True)
+def test_requests_finish_after_the_rings_read_of_its_eventfd_has_failed(child, engine):
+    code = """
+        import time
+        from support.system_calls import descriptors
+        with cufile.default_queue() as queue:
+            round_trip("file", queue)
+            (alarm,) = [int(name[14:]) for name, target in descriptors().items() if "eventfd" in target]
+            kept = os.dup(alarm)
+            os.dup2(os.open(os.devnull, os.O_WRONLY), alarm)
+            os.eventfd_write(kept, 1)
+            while queue.engine == "io_uring":
+                time.sleep(0.001)
+            os.dup2(kept, alarm)
+            round_trip("file", queue)
+            print(queue.engine_reason)
+    """
+    assert "refused it since" in child(code, env={"ACCELRT_IO_ENGINE": engine})
+
+
 @forks
 @pytest.mark.parametrize(
     ("read", "direct"),

@@ -2,9 +2,11 @@
 #
 # No writer waits for an earlier one, which may be behind a stream or a priority. It publishes when it is ready, and the
 # earlier one then finds that it is superseded, as it would have been a moment after publishing.
+#
+# A writer may reserve its place, and say which file it means later. What is published meanwhile is remembered for it.
 
 from libc.errno cimport EINVAL, EISDIR, ELOOP, ENAMETOOLONG, ENOENT, errno
-from libc.stdint cimport INT64_MAX, uint64_t
+from libc.stdint cimport INT64_MAX, int64_t, uint64_t
 from libc.stdlib cimport calloc, free, malloc
 from libc.string cimport memcpy, memset, strcmp, strcpy, strlen, strncmp, strrchr
 from posix.stat cimport S_ISDIR, S_ISLNK, S_ISREG, lstat, stat, struct_stat
@@ -36,20 +38,31 @@ cdef enum:
 cdef struct Contest:
     Claim* latest
     uint64_t published  # the ticket of the last to have done so
+    int64_t hole        # in its file
     bint synced
     bint publishing
+
+# It stands in for a contest's last claim, for as long as an earlier reservation may join that contest.
+cdef struct Memo:
+    Claim claim
+    uint64_t published
+    Memo* next
 
 cdef pthread_mutex_t mutex  # never held across a system call
 cdef pthread_cond_t turn_ended
 cdef void* contests
 cdef uint64_t tickets = 0, generation = 0
+cdef Reservation* oldest
+cdef Reservation* newest
+cdef Memo* first_memo
+cdef Memo* last_memo
 
 
 cdef void start_afresh() noexcept nogil:
-    global contests, generation
+    global contests, generation, oldest, newest, first_memo
     pthread_mutex_init(&mutex, NULL)
     pthread_cond_init(&turn_ended, NULL)
-    contests, generation = NULL, generation + 1
+    contests, generation, oldest, newest, first_memo = NULL, generation + 1, NULL, NULL, NULL
 
 
 start_afresh()
@@ -194,8 +207,8 @@ cdef void enlist_claim(Claim* claim) noexcept nogil:
     else:
         if contest.latest != claim:
             claim.earlier, contest.latest.later, contest.latest = contest.latest, claim, claim
-        tickets += 1
-        claim.contest, claim.ticket, claim.generation = contest, tickets, generation
+        tickets += claim.ticket == 0
+        claim.contest, claim.ticket, claim.generation = contest, claim.ticket or tickets, generation
     pthread_mutex_unlock(&mutex)
 
 
@@ -204,21 +217,66 @@ cdef inline Contest* contest_of(const Claim* claim) noexcept nogil:
     return <Contest*>claim.contest if claim.generation == generation else NULL
 
 
+cdef void leave_contest(Claim* claim) noexcept nogil:
+    cdef Contest* contest = <Contest*>claim.contest
+    if claim.earlier == NULL and claim.later == NULL:
+        tdelete(contest, &contests, compare_contests)
+        free(contest)
+    else:
+        (&contest.latest if claim.later == NULL else &claim.later.earlier)[0] = claim.earlier
+        if claim.earlier != NULL:
+            claim.earlier.later = claim.later
+
+
+cdef void remember(Contest* contest) noexcept nogil:
+    global first_memo, last_memo
+    cdef Claim* claim = contest.latest
+    cdef Memo* memo = <Memo*>calloc(1, sizeof(Memo) + strlen(claim.name) + 1)
+    if memo == NULL:
+        return
+    memo.claim.device, memo.claim.folder, memo.published = claim.device, claim.folder, contest.published
+    memo.claim.name, memo.claim.contest = strcpy(<char*>(memo + 1), claim.name), contest
+    memo.claim.earlier, claim.later, contest.latest = claim, &memo.claim, &memo.claim
+    (&first_memo if first_memo == NULL else &last_memo.next)[0] = memo
+    last_memo = memo
+
+
 cdef void withdraw_claim(Claim* claim) noexcept nogil:
     """Calling it again does nothing."""
     cdef Contest* contest = contest_of(claim)
     if contest != NULL:
         pthread_mutex_lock(&mutex)
-        if claim.earlier == NULL and claim.later == NULL:
-            tdelete(contest, &contests, compare_contests)
-            free(contest)
-        else:
-            (&contest.latest if claim.later == NULL else &claim.later.earlier)[0] = claim.earlier
-            if claim.earlier != NULL:
-                claim.earlier.later = claim.later
+        if oldest != NULL and oldest.ticket < contest.published == claim.ticket:
+            remember(contest)
+        leave_contest(claim)
         pthread_mutex_unlock(&mutex)
     free(claim.owned_path)
     claim.contest = claim.owned_path = NULL
+
+
+cdef void reserve(Reservation* reservation, int64_t count) noexcept nogil:
+    global tickets, oldest, newest
+    pthread_mutex_lock(&mutex)
+    reservation[0] = Reservation(tickets + 1, generation, newest, NULL)
+    (&oldest if newest == NULL else &newest.later)[0] = reservation
+    newest, tickets = reservation, tickets + count
+    pthread_mutex_unlock(&mutex)
+
+
+cdef void cancel_reservation(Reservation* reservation) noexcept nogil:
+    global oldest, newest, first_memo
+    cdef Memo* memo
+    if reservation.generation != generation:
+        return
+    pthread_mutex_lock(&mutex)
+    (&oldest if reservation.earlier == NULL else &reservation.earlier.later)[0] = reservation.later
+    (&newest if reservation.later == NULL else &reservation.later.earlier)[0] = reservation.earlier
+    while first_memo != NULL and (oldest == NULL or first_memo.published <= oldest.ticket):
+        memo, first_memo = first_memo, first_memo.next
+        leave_contest(&memo.claim)
+        free(memo)
+    pthread_mutex_unlock(&mutex)
+    reservation.generation = 0
 
 
 cdef Turn take_turn(Claim* claim) noexcept nogil:
@@ -232,6 +290,8 @@ cdef Turn take_turn(Claim* claim) noexcept nogil:
         pthread_cond_wait(&turn_ended, &mutex)
     if contest.published > claim.ticket:
         turn = SUPERSEDED_SYNCED if contest.synced else SUPERSEDED
+        if contest.hole < claim.size:  # it was still a reservation when the later one looked for holes
+            claim.status = refused(LEAVES_HOLE)
     contest.publishing = turn == MAY_PUBLISH
     pthread_mutex_unlock(&mutex)
     return turn
@@ -242,8 +302,8 @@ cdef void end_turn(Claim* claim, bint published, bint synced) noexcept nogil:
     if contest == NULL:
         return
     pthread_mutex_lock(&mutex)
-    if published:
-        contest.published, contest.synced = claim.ticket, synced
+    if published and not claim.only_new:  # which would have given way to an earlier writer
+        contest.published, contest.hole, contest.synced = claim.ticket, claim.hole, synced
     contest.publishing = False
     pthread_cond_broadcast(&turn_ended)
     pthread_mutex_unlock(&mutex)

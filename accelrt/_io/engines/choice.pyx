@@ -1,6 +1,6 @@
 """Choose a scheduler's engine, and say why."""
 
-from libc.errno cimport ENOSYS, EPERM
+from libc.errno cimport ENOMEM, ENOSYS, EPERM
 
 from accelrt._core.arguments cimport as_count
 from accelrt._core.status cimport Status, check, exception_for
@@ -18,6 +18,7 @@ cdef tuple ENGINES = ("auto", "io_uring", "threads")
 cdef dict USUAL_CAUSES = {
     EPERM: "a seccomp filter, as Docker's by default, or kernel.io_uring_disabled forbids it",
     ENOSYS: "the kernel is older than 5.6, or a sandbox hides it",
+    ENOMEM: "before Linux 5.12 a ring counts against `ulimit -l`, so raise that or lower the depth",
 }
 
 cdef Scheduler the_default
@@ -25,11 +26,11 @@ cdef str default_reason = None
 default_scheduler = &the_default
 
 
-cdef str obstacle():
+cdef str obstacle(int depth):
     """Why io_uring cannot be used, or None."""
     cdef Status status
     with nogil:
-        status = ring_probe()
+        status = ring_probe(depth)
     if status == 0:
         return None
     error = exception_for(status)
@@ -45,12 +46,12 @@ cdef str open_engine(Scheduler* scheduler, object depth, object engine):
         raise ValueError(f"{source} must be one of {', '.join(ENGINES)}, not {engine!r}")
     if depth is not None and not 1 <= as_count(depth, "depth") <= DEPTH_LIMIT:
         raise ValueError(f"depth must be from 1 to {DEPTH_LIMIT}, not {depth}")
-    cdef str problem = obstacle() if engine != "threads" else None
+    cdef int slots = DEFAULT_DEPTH if depth is None else depth
+    cdef str problem = obstacle(slots) if engine != "threads" else None
     if problem and engine == "io_uring":
         raise Unsupported(f"{source} is io_uring, but {problem}")
     if problem:
         logging.getLogger("accelrt").info("file I/O runs on threads, since %s", problem)
-    cdef int slots = DEFAULT_DEPTH if depth is None else depth
     cdef const RingEngine* ring = &io_uring_engine if engine != "threads" and not problem else NULL
     cdef Status status
     with nogil:

@@ -10,7 +10,7 @@ from accelrt._core.span cimport HOST
 from accelrt._core.status cimport first_failure, system_failure
 from accelrt._core.threads cimport atomic_load, atomic_replace, atomic_store, atomic_swap_pointer
 from accelrt._io.engines.system_calls cimport lock_blocks, unlock_blocks, writes_part_of_a_block
-from accelrt._io.state cimport DEVICE_THREADS, RUN_LIMIT, Job, Request, Transfer, part_of
+from accelrt._io.state cimport DEVICE_THREADS, LOOSE_LIMIT, Job, Request, Transfer, part_of
 from accelrt._io.threads cimport copier_count
 from accelrt.cuda._context cimport activate_relaxed, existing_context, relax, restore
 from accelrt.raw cimport (
@@ -28,7 +28,7 @@ from accelrt.raw cimport (
 include "cufile_regions.pxi"
 
 cdef enum:
-    BATCH_LIMIT = RUN_LIMIT  # which is half of the buffers in cuFile's pool
+    BATCH_LIMIT = LOOSE_LIMIT  # which is half of the buffers in cuFile's pool
     LEAST_MERGED = 16
 
 # A batch may take a buffer from cuFile's pool for each entry, and two that each have half wait for ever.

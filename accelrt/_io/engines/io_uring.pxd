@@ -4,4 +4,4 @@ from accelrt._io.state cimport RingEngine
 cdef RingEngine io_uring_engine
 
 
-cdef Status ring_probe() noexcept nogil
+cdef Status ring_probe(int depth) noexcept nogil

@@ -1,9 +1,11 @@
 """A ring of reads and writes that the kernel runs at once."""
 
-from libc.errno cimport EAGAIN, EBUSY, EINTR, EINVAL, ENOSYS, errno
+from libc.errno cimport EAGAIN, EBUSY, EINTR, EINVAL, EIO, ENOSYS, errno
 from libc.stdint cimport uint32_t, uint64_t, uintptr_t
+from libc.stdlib cimport free, malloc
 from libc.string cimport memset
 from posix.mman cimport MAP_FAILED, MAP_SHARED, PROT_READ, PROT_WRITE, mmap, munmap
+from posix.uio cimport iovec
 from posix.unistd cimport close
 
 from accelrt._core.status cimport system_failure
@@ -13,7 +15,9 @@ from accelrt._io.engines.io_uring_abi cimport (
     IORING_FEAT_SINGLE_MMAP,
     IORING_OFF_SQES,
     IORING_OP_READ,
+    IORING_OP_READV,
     IORING_OP_WRITE,
+    IORING_OP_WRITEV,
     IORING_SETUP_COOP_TASKRUN,
     SYS_io_uring_enter,
     SYS_io_uring_setup,
@@ -21,7 +25,7 @@ from accelrt._io.engines.io_uring_abi cimport (
     io_uring_params,
     io_uring_sqe,
 )
-from accelrt._io.state cimport Piece
+from accelrt._io.state cimport Piece, Transfer
 
 
 cdef extern from * nogil:
@@ -43,6 +47,7 @@ cdef struct Ring:
     int descriptor
     int alarm  # an eventfd, which the ring is always reading
     uint64_t alarm_count
+    int alarm_failures  # in a row
     char* rings
     size_t rings_bytes
     io_uring_sqe* entries
@@ -50,6 +55,7 @@ cdef struct Ring:
 
 cdef enum:
     SUBMIT_STEP = 2  # the kernel shows the disk none of a call's entries until it has prepared them all
+    ALARM_TRIES = 8
 
 
 cdef inline uint32_t* word(Ring* ring, uint32_t offset) noexcept nogil:
@@ -88,12 +94,12 @@ cdef Status map_rings(Ring* ring) noexcept nogil:
 
 
 cdef inline void set_alarm(Ring* ring) noexcept nogil:
-    ring_add(ring, False, ring.alarm, <char*>&ring.alarm_count, sizeof(ring.alarm_count), 0, NULL)
+    ring_add(ring, IORING_OP_READ, ring.alarm, <char*>&ring.alarm_count, sizeof(ring.alarm_count), 0, NULL)
 
 
 cdef Status ring_open(void* memory, int depth) noexcept nogil:
     cdef Ring* ring = <Ring*>memory
-    ring.alarm, ring.rings, ring.entries = -1, NULL, NULL
+    ring.alarm, ring.alarm_failures, ring.rings, ring.entries = -1, 0, NULL, NULL
     cdef Status status = set_up(ring, depth + 1, IORING_SETUP_COOP_TASKRUN)
     if status == system_failure(EINVAL):  # before Linux 5.19
         status = set_up(ring, depth + 1, 0)
@@ -118,10 +124,10 @@ cdef void ring_close(void* memory) noexcept nogil:
     ring.rings, ring.entries, ring.alarm, ring.descriptor = NULL, NULL, -1, -1
 
 
-cdef Status ring_probe() noexcept nogil:
-    """Whether this process may use io_uring. A sandbox can allow one of its calls and not the other."""
+cdef Status ring_probe(int depth) noexcept nogil:
+    """Whether this process may have such a ring. A sandbox can allow one of its calls and not the other."""
     cdef Ring ring
-    cdef Status status = ring_open(&ring, 1)
+    cdef Status status = ring_open(&ring, depth)
     if status == 0:
         ring_wake(&ring)
         status = ring_submit_and_wait(&ring)
@@ -130,20 +136,39 @@ cdef Status ring_probe() noexcept nogil:
 
 
 cdef void ring_add(
-    Ring* ring, bint write, int descriptor, char* ptr, size_t size, uint64_t at, void* tag
+    Ring* ring, int operation, int descriptor, void* ptr, size_t size, uint64_t at, void* tag
 ) noexcept nogil:
     """No more than the depth may be in the ring at once."""
     cdef uint32_t* tail = word(ring, ring.layout.sq_off.tail)
     cdef io_uring_sqe* entry = &ring.entries[tail[0] & (ring.layout.sq_entries - 1)]
     memset(entry, 0, sizeof(io_uring_sqe))
-    entry.opcode, entry.fd = IORING_OP_WRITE if write else IORING_OP_READ, descriptor
+    entry.opcode, entry.fd = operation, descriptor
     entry.addr, entry.len, entry.off, entry.user_data = <uintptr_t>ptr, size, at, <uintptr_t>tag
     store(tail, tail[0] + 1)
 
 
 cdef void add_piece(void* ring, Piece* piece) noexcept nogil:
-    cdef int descriptor = piece.first.file.direct_descriptor if piece.part.direct else piece.first.file.descriptor
-    ring_add(<Ring*>ring, piece.part.write, descriptor, piece.part.ptr, piece.part.size, piece.part.offset, piece)
+    cdef const Transfer* stretch = &piece.stretch
+    cdef int index, operation
+    cdef int descriptor = piece.first.file.direct_descriptor if stretch.direct else piece.first.file.descriptor
+    cdef iovec* parts = <iovec*>malloc(piece.count * sizeof(iovec)) if stretch.ptr == NULL else NULL
+    piece.ring_data = parts
+    if parts != NULL:
+        for index in range(piece.count):
+            parts[index] = iovec(piece.first[index].transfer.ptr, piece.first[index].transfer.size)
+        operation = IORING_OP_WRITEV if stretch.write else IORING_OP_READV
+        ring_add(<Ring*>ring, operation, descriptor, parts, piece.count, stretch.offset, piece)
+        return
+    stretch = stretch if stretch.ptr != NULL else &piece.part  # with no memory for a list it comes out short
+    operation = IORING_OP_WRITE if stretch.write else IORING_OP_READ
+    ring_add(<Ring*>ring, operation, descriptor, stretch.ptr, stretch.size, stretch.offset, piece)
+
+
+cdef Piece* returned(uint64_t tag) noexcept nogil:
+    cdef Piece* piece = <Piece*><uintptr_t>tag
+    if piece != NULL:
+        free(piece.ring_data)
+    return piece
 
 
 cdef inline uint32_t unsubmitted(Ring* ring) noexcept nogil:
@@ -152,6 +177,8 @@ cdef inline uint32_t unsubmitted(Ring* ring) noexcept nogil:
 
 cdef Status ring_submit_and_wait(void* memory) noexcept nogil:
     cdef Ring* ring = <Ring*>memory
+    if ring.alarm_failures >= ALARM_TRIES:  # nothing could wake it
+        return system_failure(EIO)
     while unsubmitted(ring) > SUBMIT_STEP:
         if syscall(SYS_io_uring_enter, ring.descriptor, <int>SUBMIT_STEP, 0, 0, NULL, 0) <= 0:
             break
@@ -167,7 +194,7 @@ cdef Piece* ring_take_back(void* memory) noexcept nogil:
     while tag == 0 and unsubmitted(ring):
         store(tail, tail[0] - 1)
         tag = ring.entries[tail[0] & (ring.layout.sq_entries - 1)].user_data
-    return <Piece*><uintptr_t>tag
+    return returned(tag)
 
 
 cdef Piece* ring_next(void* memory, int* result) noexcept nogil:
@@ -180,8 +207,9 @@ cdef Piece* ring_next(void* memory, int* result) noexcept nogil:
         store(head, head[0] + 1)
         if completion.user_data:
             result[0] = completion.res
-            return <Piece*><uintptr_t>completion.user_data
-        if completion.res > 0:
+            return returned(completion.user_data)
+        ring.alarm_failures = 0 if completion.res > 0 else ring.alarm_failures + 1
+        if ring.alarm_failures < ALARM_TRIES:
             set_alarm(ring)
     return NULL
 

@@ -52,6 +52,8 @@ cdef struct io_uring_params:
 cdef enum:
     SYS_io_uring_setup = 425  # on every architecture that accelrt supports
     SYS_io_uring_enter = 426
+    IORING_OP_READV = 1
+    IORING_OP_WRITEV = 2
     IORING_OP_READ = 22
     IORING_OP_WRITE = 23
     IORING_SETUP_COOP_TASKRUN = 256

@@ -1,9 +1,9 @@
 """Requests that name a path. One thread takes a path's requests in order, with one descriptor, which it then closes."""
 
-from libc.errno cimport EAGAIN, errno
+from libc.errno cimport EAGAIN, EEXIST, ENOENT, errno
 from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport free, malloc, qsort
-from libc.string cimport memset, strcmp
+from libc.string cimport memset, strchr, strcmp, strncmp, strrchr
 from posix.fcntl cimport F_SETFL, O_CLOEXEC, O_DIRECT, O_NOCTTY, O_NONBLOCK, O_RDONLY, fcntl, open
 from posix.unistd cimport close
 
@@ -13,12 +13,15 @@ from accelrt._core.threads cimport atomic_load
 from accelrt._io.draft cimport (
     Claim,
     Draft,
+    cancel_reservation,
     compare_claims,
     discard_draft,
     enlist_claim,
     look_up,
+    make_folders,
     open_draft,
     publish_draft,
+    reserve,
     share_a_folder,
     sweep,
     withdraw_claim,
@@ -41,6 +44,7 @@ from accelrt._io.state cimport (
     move,
     move_run,
     part_of,
+    place_in_buffer,
 )
 from accelrt._io.threads cimport copier_count
 
@@ -126,6 +130,19 @@ cdef void withdraw_all(Claims* claims) noexcept nogil:
         withdraw_claim(&claims.items[index])
     free(claims.items)
     claims.items, claims.count = NULL, 0
+    cancel_reservation(&claims.reservation)
+
+
+cdef void group_pages(Job* job) noexcept nogil:
+    """A path is opened once, so that all its pages are of one file. It is looked up by the thread that writes it."""
+    cdef Request* requests = job.requests
+    cdef int64_t index
+    for index in range(job.count):
+        requests[index].leads = index == 0 or requests[index].number != requests[index - 1].number
+        if not requests[index].leads:
+            requests[index - 1].next = index
+    if job.write:
+        reserve(&job.claims.reservation, job.count)
 
 
 cdef void group_reads(Request* requests, int64_t count) noexcept nogil:
@@ -169,12 +186,13 @@ cdef Request* move_some(FileState* file, Request* requests, Request* first, uint
     """Move `first`, and with it the small ones after it on the same device. Returns the next."""
     cdef Transfer[<int>RUN_LIMIT] run
     cdef Request* request = first
-    cdef int64_t room = RUN_BYTES
+    cdef int64_t end = 0
     cdef int index, count = 0
-    while request != NULL and count < RUN_LIMIT and request.transfer.device == first.transfer.device != HOST:
-        if not 0 < request.transfer.size <= room or atomic_load(aborted):
+    while request != NULL and count < RUN_LIMIT and request.transfer.device == first.transfer.device:
+        end = place_in_buffer(end, &run[count - 1] if count else NULL, &request.transfer)
+        if not 0 < request.transfer.size <= RUN_BYTES - end or atomic_load(aborted):
             break
-        run[count], room = request.transfer, room - request.transfer.size
+        run[count], end = request.transfer, end + request.transfer.size
         count, request = count + 1, after(requests, request)
     if count == 0:
         first.transfer.result = move_in_chunks(file, &first.transfer, aborted)
@@ -185,64 +203,100 @@ cdef Request* move_some(FileState* file, Request* requests, Request* first, uint
     return first
 
 
-cdef Status move_all(int descriptor, Request* requests, Request* leader, uint64_t* aborted) noexcept nogil:
+cdef Status move_all(int descriptor, Job* job, Request* leader) noexcept nogil:
     """Each read gets its own result. The first write that fails is the result of them all."""
     cdef FileState file
     cdef Request* request = leader
     cdef Request* end
     memset(&file, 0, sizeof(file))
     file.descriptor, file.direct_descriptor, file.for_host = descriptor, descriptor, &system_calls_engine
+    file.priority = job.priority
     if leader.transfer.direct and fcntl(descriptor, F_SETFL, O_DIRECT) != 0:
         return system_failure(errno)
     while request != NULL:
-        end = move_some(&file, requests, request, aborted)
+        end = move_some(&file, job.requests, request, &job.aborted)
         while request != end:
             if request.transfer.write and request.transfer.result < 0:
                 return request.transfer.result
-            request = after(requests, request)
+            request = after(job.requests, request)
     return 0
 
 
-cdef Status read_path(Request* requests, Request* leader, uint64_t* aborted) noexcept nogil:
+cdef Status read_path(Job* job, Request* leader) noexcept nogil:
     cdef int descriptor = open(leader.path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK)  # or a FIFO would wait
     if descriptor < 0 and errno == EAGAIN:  # another process has a lease, and has been told to give it up
         descriptor = open(leader.path, O_RDONLY | O_CLOEXEC | O_NOCTTY)
     if descriptor < 0:
         return system_failure(errno)
-    cdef Status status = move_all(descriptor, requests, leader, aborted)
+    cdef Status status = move_all(descriptor, job, leader)
     close(descriptor)
     return status
 
 
-cdef Status write_path(Request* requests, Request* leader, bint sync, uint64_t* aborted) noexcept nogil:
+cdef Status write_path(Job* job, Request* leader, Claim* claim, bint sweeps) noexcept nogil:
     cdef Draft draft
-    if leader.sweeps:
-        sweep(leader.claim, False)
-    cdef Status status = open_draft(&draft, leader.claim, NULL, False)
-    status = status or move_all(draft.descriptor, requests, leader, aborted)
-    status = status or (refused(ABORTED) if atomic_load(aborted) else publish_draft(&draft, sync))
+    if sweeps:
+        sweep(claim, False)
+    cdef Status status = open_draft(&draft, claim, NULL, False) or move_all(draft.descriptor, job, leader)
+    status = status or (refused(ABORTED) if atomic_load(&job.aborted) else publish_draft(&draft, job.sync))
     discard_draft(&draft)
-    withdraw_claim(leader.claim)
+    withdraw_claim(claim)
     return status
+
+
+cdef bint is_in_new_folder(const Job* job, const Request* leader) noexcept nogil:
+    """Whether it spells its folder otherwise than the path before it."""
+    cdef size_t length = strrchr(leader.path, b"/") - leader.path + 1
+    if leader == job.requests or strncmp(leader[-1].path, leader.path, length) != 0:
+        return True
+    return strchr(leader[-1].path + length, b"/") != NULL
+
+
+cdef Status write_pages(Job* job, Request* leader) noexcept nogil:
+    """1 if it has written, and 0 if it has kept a file that was there."""
+    cdef Claim claim
+    cdef Request* last = leader
+    cdef Status status = 0
+    cdef bint sweeps = is_in_new_folder(job, leader)
+    look_up(&claim, leader.path, True, NULL)
+    if claim.status == system_failure(ENOENT):
+        withdraw_claim(&claim)
+        status, sweeps = make_folders(leader.path, job.sync), False
+        look_up(&claim, leader.path, True, NULL)
+    if status < 0 or (job.skips_existing and claim.replaces):
+        withdraw_claim(&claim)
+        return status
+    while last.next != NONE:
+        last += 1
+    claim.size, claim.only_new = last.transfer.offset + last.transfer.size, job.skips_existing
+    claim.ticket = job.claims.reservation.ticket + leader.number
+    enlist_claim(&claim)
+    status = write_path(job, leader, &claim, sweeps and claim.status == 0)
+    return 0 if job.skips_existing and status == system_failure(EEXIST) else status or 1
 
 
 cdef bint run(Piece* piece) noexcept nogil:
     cdef Job* job = piece.job
     cdef Request* request = piece.first
     cdef Status status
-    if job.write:
-        status = write_path(job.requests, request, job.sync, &job.aborted)
+    if not job.write:
+        status = read_path(job, request) or 1
+    elif job.is_paged:
+        status = write_pages(job, request)
     else:
-        status = read_path(job.requests, request, &job.aborted)
-    while status < 0 and request != NULL:
+        status = write_path(job, request, request.claim, request.sweeps) or 1
+    while status <= 0 and request != NULL:
         request.transfer.result, request = status, after(job.requests, request)
     return True
 
 
 cdef Status group(Job* job) noexcept nogil:
-    if job.write:
+    if job.is_paged:
+        group_pages(job)
+    elif not job.write:
+        group_reads(job.requests, job.count)
+    else:
         return group_writes(job.requests, job.count, job.allows_holes, &job.claims)
-    group_reads(job.requests, job.count)
     return 0
 
 
@@ -251,11 +305,10 @@ cdef Way way_of(const Request* request, int64_t file_size) noexcept nogil:
 
 
 cdef int threads_for(const Job* job, const Request* request) noexcept nogil:
-    if request.transfer.device != HOST:
-        return DEVICE_THREADS
-    if job.write and not (job.sync or request.transfer.direct):
-        return max(copier_count(), 2)  # it fills the page cache, and more would contend for the folder
-    return ANY_THREADS
+    if not job.write or job.sync or request.transfer.direct:
+        return ANY_THREADS
+    # It fills the page cache, and more would contend for the folder. Those of a device also wait for its copies.
+    return max(copier_count(), 2) if request.transfer.device == HOST else DEVICE_THREADS
 
 
 paths_engine.way_of, paths_engine.threads, paths_engine.group, paths_engine.run = way_of, threads_for, group, run

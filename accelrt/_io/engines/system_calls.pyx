@@ -1,19 +1,35 @@
 """Move host memory with system calls, apart from the blocks that cuFile is rewriting."""
 
-from libc.errno cimport EAGAIN, EINTR, EINVAL, EIO, ENOSYS, EOPNOTSUPP, errno
+from libc.errno cimport EFAULT, EINTR, EINVAL, EIO, ENOSYS, EOPNOTSUPP, errno
 from libc.stdint cimport int64_t, uintptr_t
 from libc.stdlib cimport free
 from libc.string cimport memcpy
 from posix.fcntl cimport F_SETFL, O_DIRECT, fcntl
+from posix.mman cimport madvise, mincore
 from posix.stat cimport S_ISREG, fstat, struct_stat
 from posix.stdlib cimport posix_memalign
 from posix.uio cimport iovec
-from posix.unistd cimport pread, pwrite
+from posix.unistd cimport _SC_PAGESIZE, pread, pwrite, sysconf
 
 from accelrt._core.resource cimport HOST_RUNTIME, gate_of
 from accelrt._core.status cimport OUT_OF_MEMORY, Status, refused, system_failure
 from accelrt._core.threads cimport atomic_load, atomic_store, pthread_atfork
-from accelrt._io.state cimport ANY_THREADS, BLOCKING, CACHED, DIRECT_ALIGNMENT, DISK, Job, Request, Way
+from accelrt._io.state cimport (
+    ANY_THREADS,
+    BLOCKING,
+    CACHED,
+    DIRECT_ALIGNMENT,
+    DISK,
+    LARGE_READ_BYTES,
+    RUN_LIMIT,
+    Job,
+    Request,
+    Way,
+    part_of,
+    stretch_length,
+)
+
+include "cold_reads.pxi"
 
 
 # cuFile writes part of a block by reading, changing and writing all of it, which would undo any write in between.
@@ -77,11 +93,14 @@ cdef void unlock_blocks(void* lock) noexcept nogil:
 # Move host memory with system calls.
 
 cdef extern from "<sys/uio.h>" nogil:
+    ssize_t preadv(int descriptor, const iovec* parts, int count, long offset)
+    ssize_t pwritev(int descriptor, const iovec* parts, int count, long offset)
     ssize_t preadv2(int descriptor, const iovec* parts, int count, long offset, int flags)
 
 cdef enum:
     BOUNCE_BYTES = 1 << 20
     RWF_NOWAIT = 8
+    POPULATE_WRITE = 23  # MADV_POPULATE_WRITE, which came with Linux 5.14; before that it fails, and does no harm
     STREAM_THREADS = 8  # for a large uncached read, each with the kernel's readahead behind it
 
 
@@ -109,19 +128,22 @@ cdef Status direct_call(const FileState* file, char* ptr, int64_t size, int64_t 
     cdef int64_t into_block = offset % DIRECT_ALIGNMENT
     cdef void* bounce = NULL
     cdef struct_stat facts
+    cdef Status count
     if not write and fstat(file.descriptor, &facts) == 0 and S_ISREG(facts.st_mode):
         size = min(size, max(facts.st_size - offset, 1))  # or the kernel would fill the rest of the last block
     if into_block or size < DIRECT_ALIGNMENT:
         return cached_call(file, ptr, min(size, DIRECT_ALIGNMENT - into_block), offset, write)
     size -= size % DIRECT_ALIGNMENT
     if <uintptr_t>ptr % DIRECT_ALIGNMENT == 0:
-        return system_call(file.direct_descriptor, ptr, size, offset, write)
+        count = system_call(file.direct_descriptor, ptr, size, offset, write)
+        # The kernel cannot pin every kind of memory, such as that of some drivers.
+        return count if count != system_failure(EFAULT) else cached_call(file, ptr, size, offset, write)
     size = min(size, <int64_t>BOUNCE_BYTES)
     if posix_memalign(&bounce, DIRECT_ALIGNMENT, size) != 0:
         return refused(OUT_OF_MEMORY)
     if write:
         memcpy(bounce, ptr, size)
-    cdef Status count = system_call(file.direct_descriptor, <char*>bounce, size, offset, write)
+    count = system_call(file.direct_descriptor, <char*>bounce, size, offset, write)
     if count > 0 and not write:
         memcpy(ptr, bounce, count)
     free(bounce)
@@ -151,13 +173,23 @@ cdef Status posix_transfer(FileState* file, const Transfer* piece) noexcept nogi
     return status
 
 
-cdef bint read_if_cached(FileState* file, Transfer* piece) noexcept nogil:
+cdef inline char* page_of(char* ptr) noexcept nogil:
+    return ptr - <uintptr_t>ptr % sysconf(_SC_PAGESIZE)
+
+
+cdef void populate_if_fresh(const FileState* file, const Transfer* read) noexcept nogil:
+    """For memory that was never touched, a fault for each page would cost more than the copy."""
+    cdef char* start = page_of(read.ptr)
+    cdef unsigned char state = 1
+    cdef struct_stat facts
+    mincore(page_of(read.ptr + read.size // 2), 1, &state)
+    if not state & 1 and fstat(file.descriptor, &facts) == 0 and facts.st_size > read.offset:
+        madvise(start, read.ptr - start + min(read.size, facts.st_size - read.offset), POPULATE_WRITE)
+
+
+cdef bint read_one_if_cached(FileState* file, Transfer* piece) noexcept nogil:
     cdef iovec rest
     cdef ssize_t count = 1
-    piece.result = 0
-    if file.in_memory:
-        piece.result = posix_transfer(file, piece)
-        return True
     while piece.result < piece.size and count > 0 and not atomic_load(&file.always_waits):
         rest.iov_base, rest.iov_len = piece.ptr + piece.result, piece.size - piece.result
         count = preadv2(file.descriptor, &rest, 1, piece.offset + piece.result, RWF_NOWAIT)
@@ -169,6 +201,110 @@ cdef bint read_if_cached(FileState* file, Transfer* piece) noexcept nogil:
         count = system_call(file.descriptor, <char*>rest.iov_base, rest.iov_len, piece.offset + piece.result, False)
         return count == 0
     return piece.result == piece.size
+
+
+# Neighbours in the file are first tried in one call. Single calls move what that leaves, and so learn why it did.
+
+cdef Transfer list_parts(const Transfer* items, int count, iovec* parts) noexcept nogil:
+    """Returns the stretch of the file that they make."""
+    cdef Transfer whole = part_of(items, 0, 0)
+    cdef int index
+    for index in range(count):
+        parts[index], whole.size = iovec(items[index].ptr, items[index].size), whole.size + items[index].size
+    return whole
+
+
+cdef void share_out(Transfer* items, int count, int64_t nbytes) noexcept nogil:
+    cdef int index
+    for index in range(count):
+        items[index].result = min(max(nbytes, 0), items[index].size)
+        nbytes -= items[index].size
+
+
+cdef bint suits_o_direct(const FileState* file, const Transfer* whole, const iovec* parts, int count) noexcept nogil:
+    cdef struct_stat facts
+    cdef uintptr_t bits = whole.offset
+    cdef int index
+    for index in range(count):
+        bits |= <uintptr_t>parts[index].iov_base | parts[index].iov_len
+    if bits % DIRECT_ALIGNMENT or whole.write:
+        return bits % DIRECT_ALIGNMENT == 0
+    return fstat(file.descriptor, &facts) == 0 and whole.offset + whole.size <= facts.st_size
+
+
+cdef int64_t move_by_bounce(const FileState* file, Transfer* whole, const iovec* parts, int count) noexcept nogil:
+    cdef int64_t skew = whole.offset % DIRECT_ALIGNMENT, done = 0
+    cdef void* bounce = NULL
+    cdef int index
+    if posix_memalign(&bounce, DIRECT_ALIGNMENT, skew + whole.size) != 0:
+        return 0
+    whole.ptr = <char*>bounce + skew
+    for index in range(count if whole.write else 0):
+        memcpy(whole.ptr + done, parts[index].iov_base, parts[index].iov_len)
+        done += parts[index].iov_len
+    cdef Status moved = call_until_done(file, whole)
+    for index in range(0 if whole.write else count):
+        if done < moved:
+            memcpy(parts[index].iov_base, whole.ptr + done, min(<int64_t>parts[index].iov_len, moved - done))
+        done += parts[index].iov_len
+    free(bounce)
+    return moved
+
+
+cdef int64_t move_together(FileState* file, const Transfer* items, int count) noexcept nogil:
+    """The bytes that were moved, or a negative number."""
+    cdef iovec[<int>RUN_LIMIT] parts
+    cdef Transfer whole = list_parts(items, count, parts)
+    cdef int descriptor = file.direct_descriptor if whole.direct else file.descriptor
+    cdef int64_t moved
+    cdef int index = 1
+    while index < count and items[index].ptr == items[index - 1].ptr + items[index - 1].size:
+        index += 1
+    cdef void* lock = lock_blocks(file, &whole, False)
+    if index == count:
+        moved = call_until_done(file, &whole)
+    elif whole.direct and not suits_o_direct(file, &whole, parts, count):
+        moved = move_by_bounce(file, &whole, parts, count)
+    elif whole.write:
+        moved = pwritev(descriptor, parts, count, whole.offset)
+    else:
+        moved = preadv(descriptor, parts, count, whole.offset)
+    unlock_blocks(lock)
+    return moved
+
+
+cdef void move_several(FileState* file, Transfer* items, int count) noexcept nogil:
+    cdef Transfer rest
+    cdef int length, index
+    while count:
+        length = stretch_length(items, count)
+        share_out(items, length, move_together(file, items, length) if length > 1 else 0)
+        for index in range(length):
+            rest = part_of(&items[index], items[index].result, items[index].size - items[index].result)
+            rest.result = posix_transfer(file, &rest) if rest.size else 0
+            items[index].result = rest.result + (items[index].result if rest.result >= 0 else 0)
+        items, count = items + length, count - length
+
+
+cdef int64_t read_together_if_cached(const FileState* file, const Transfer* items, int count) noexcept nogil:
+    cdef iovec[<int>RUN_LIMIT] parts
+    list_parts(items, count, parts)
+    return preadv2(file.descriptor, parts, count, items.offset, RWF_NOWAIT)
+
+
+cdef bint read_if_cached(FileState* file, Transfer* items, int count) noexcept nogil:
+    cdef int index
+    for index in range(count):
+        if items[index].size >= LARGE_READ_BYTES:
+            populate_if_fresh(file, &items[index])
+    if file.in_memory:
+        move_several(file, items, count)
+        return True
+    share_out(items, count, read_together_if_cached(file, items, count) if count > 1 else 0)
+    for index in range(count):
+        if not read_one_if_cached(file, &items[index]):
+            return False
+    return True
 
 
 cdef Way way_of(const Request* request, int64_t file_size) noexcept nogil:
@@ -191,13 +327,5 @@ cdef int threads_for(const Job* job, const Request* request) noexcept nogil:
 system_calls_engine.gate, system_calls_engine.queues_writes = gate_of(HOST_RUNTIME), True
 system_calls_engine.way_of, system_calls_engine.threads = way_of, threads_for
 system_calls_engine.move, system_calls_engine.move_cached = posix_transfer, read_if_cached
-
-
-def is_uncached(int descriptor, int64_t offset):
-    """False where the file system will not say. Some builds of Python, such as conda's, lack os.RWF_NOWAIT."""
-    cdef char byte
-    cdef iovec part = iovec(&byte, 1)
-    cdef bint would_wait
-    with nogil:
-        would_wait = preadv2(descriptor, &part, 1, offset, RWF_NOWAIT) < 0 and errno == EAGAIN
-    return would_wait
+system_calls_engine.move_run, system_calls_engine.merges = move_several, True
+system_calls_engine.review = review_reads

@@ -1,15 +1,10 @@
-# Cut a job into pieces, run one, and record what it came to. Only run_piece is called without the scheduler's lock.
-#
-# A request's result starts as its size, and each piece can only lower it: to where the file ended, or to a failure.
+# Cut a job into pieces.
 
-from libc.errno cimport errno
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport INT64_MAX, int64_t, uint64_t
 from posix.stat cimport S_ISREG, fstat, struct_stat
-from posix.unistd cimport fdatasync
 
-from accelrt._core.invariant cimport invariant
 from accelrt._core.span cimport HOST
-from accelrt._core.status cimport Status, system_failure
+from accelrt._core.status cimport Status
 from accelrt._core.threads cimport atomic_add, atomic_load, atomic_store
 from accelrt._io.state cimport (
     BLOCKING,
@@ -18,11 +13,14 @@ from accelrt._io.state cimport (
     DIRECT_ALIGNMENT,
     DISK,
     GROUPED,
+    LARGE_READ_BYTES,
+    LOOSE_LIMIT,
     NO_WAY,
     NONE,
     RUN_BYTES,
     RUN_LIMIT,
     SYNC,
+    Cursor,
     Engine,
     FileState,
     Job,
@@ -30,9 +28,9 @@ from accelrt._io.state cimport (
     Request,
     Transfer,
     Way,
-    move,
-    move_run,
+    are_neighbours,
     part_of,
+    place_in_buffer,
 )
 from accelrt._io.threads cimport copier_count
 
@@ -42,7 +40,6 @@ cdef enum:
     MOST_CHUNK = 8 << 20       # also bounds the time between two looks for Ctrl-C
     DIRECT_CHUNK = 1 << 20
     COLD_BYTES = 256 << 10     # a larger read of uncached data stays on a thread, which shares the copying
-    AT_ONCE_BYTES = 64 << 10
 
 cdef uint64_t sync_marks = 0
 
@@ -70,17 +67,22 @@ cdef Status start_job(Job* job) noexcept nogil:
     """Make it ready to be cut from its beginning. Its requests are admitted."""
     cdef FileState* measured = NULL
     cdef Request* request
-    cdef int64_t index, file_size = 0, threads
+    cdef int64_t index, file_size = 0, threads, reviewed = job.count if job.write else 0
     cdef Status (*group)(Job*) noexcept nogil
     cdef bint has_device = False
-    job.nbytes, job.booking.footprint, group = 0, NULL, NULL
+    job.nbytes, job.start, job.end, job.booking.footprint, group = 0, INT64_MAX, 0, NULL, NULL
+    sort_neighbours(job)
     for index in range(job.count):
         request = &job.requests[index]
+        if request.transfer.size >= LARGE_READ_BYTES and index >= reviewed and disk_engine(request).review != NULL:
+            reviewed = index + disk_engine(request).review(request, job.count - index)
         if request.transfer.direct and request.file != NULL and request.file != measured and not job.write:
             measured, file_size = request.file, size_of(request.file)
         request.way = BLOCKING if request.engine.way_of == NULL else request.engine.way_of(request, file_size)
         request.leads, request.next, request.transfer.result = False, NONE, request.transfer.size
         job.nbytes += min(request.transfer.size, <int64_t>1 << 32)
+        job.start = min(job.start, request.transfer.offset)
+        job.end = max(job.end, request.transfer.offset + request.transfer.size)
         if request.way == GROUPED:
             group = request.engine.group
         has_device |= request.transfer.device != HOST
@@ -88,9 +90,8 @@ cdef Status start_job(Job* job) noexcept nogil:
     job.copiers = <int>min(threads, copier_count())
     threads = min(threads, <int64_t>DEVICE_THREADS) if has_device else job.copiers
     job.chunk = min(max(job.nbytes // (2 * threads) // LEAST_CHUNK, 1) * LEAST_CHUNK, <int64_t>MOST_CHUNK)
-    job.run_limit = RUN_LIMIT if threads == 1 else <int>min(job.count // (2 * threads) + 1, <int64_t>RUN_LIMIT)
-    job.next, job.turn, job.first_cold, job.last_cold, job.aborted = 0, 0, NONE, NONE, False
-    job.next_sync = 0 if job.sync else job.count
+    job.run_limit = LOOSE_LIMIT if threads == 1 else <int>min(job.count // (2 * threads) + 1, <int64_t>LOOSE_LIMIT)
+    job.cursor, job.last_cold, job.aborted = Cursor(0, 0, NONE, 0 if job.sync else job.count), NONE, False
     if job.sync:
         mark_files(job)
     return 0 if group == NULL else group(job)
@@ -98,16 +99,24 @@ cdef Status start_job(Job* job) noexcept nogil:
 
 cdef void start_task(Job* job, Request* request, const Engine* engine) noexcept nogil:
     """In place of start_job, for work that is no transfer. The job and its one request are all zeros."""
-    job.requests, job.count, job.first_cold, job.next_sync = request, 1, NONE, 1
+    job.requests, job.count, job.cursor = request, 1, Cursor(0, 0, NONE, 1)
     request.engine, request.way, request.transfer.device = engine, BLOCKING, HOST
     request.transfer.size = request.transfer.result = 1  # one thing is to be done
+
+
+cdef inline bint is_relayed(const Request* request, Way way) noexcept nogil:
+    return request.engine.pool_of != NULL and way != SYNC
+
+
+cdef inline const Engine* disk_engine(const Request* request) noexcept nogil:
+    return request.engine if request.engine.pool_of == NULL else request.file.for_host
 
 
 cdef bint takes_turns(const Request* request) noexcept nogil:
     """Writes to one file go one at a time, and in order, where the kernel would queue them anyway or needs that."""
     if request.file == NULL or not request.transfer.write:
         return False
-    return request.file.in_order or (request.engine.queues_writes and not request.transfer.direct)
+    return request.file.in_order or (disk_engine(request).queues_writes and not request.transfer.direct)
 
 
 cdef inline bint needs_cutting(const Request* request) noexcept nogil:
@@ -120,24 +129,24 @@ cdef Request* next_request(Job* job, Way* way) noexcept nogil:
     way[0] = NO_WAY
     if job.aborted:
         return NULL
-    if job.first_cold != NONE:
-        request = &job.requests[job.first_cold]
+    if job.cursor.first_cold != NONE:
+        request = &job.requests[job.cursor.first_cold]
         way[0] = DISK if request.transfer.size <= COLD_BYTES else BLOCKING
         return request
-    while job.next < job.count:
-        request = &job.requests[job.next]
+    while job.cursor.next < job.count:
+        request = &job.requests[job.cursor.next]
         if needs_cutting(request):
             way[0] = BLOCKING if request.way == CACHED and atomic_load(&request.file.always_waits) else request.way
             return request
-        job.next += 1
-    if job.in_flight and job.next_sync == 0:  # the first sync comes after the last write
+        job.cursor.next += 1
+    if job.in_flight and job.cursor.next_sync == 0:  # the first sync comes after the last write
         return NULL
-    while job.next_sync < job.count:
-        request = &job.requests[job.next_sync]
+    while job.cursor.next_sync < job.count:
+        request = &job.requests[job.cursor.next_sync]
         if request.leads and request.file != NULL:
             way[0] = SYNC
             return request
-        job.next_sync += 1
+        job.cursor.next_sync += 1
     return NULL
 
 
@@ -148,28 +157,46 @@ cdef bint is_exhausted(Job* job) noexcept nogil:
 
 
 cdef inline int64_t chunk_for(const Job* job, const Request* request) noexcept nogil:
+    cdef int64_t most = RUN_BYTES if request.engine.pool_of != NULL else MOST_CHUNK
     if request.transfer.direct:
-        return DIRECT_CHUNK if request.transfer.device == HOST else 2 * RUN_BYTES
-    return MOST_CHUNK // 2 if takes_turns(request) else job.chunk
+        return DIRECT_CHUNK if request.transfer.device == HOST else min(2 * <int64_t>RUN_BYTES, most)
+    return min(MOST_CHUNK // 2 if takes_turns(request) else job.chunk, most)
 
 
-cdef void cut_run(Job* job, Piece* piece) noexcept nogil:
-    """Neighbours in the job that go the same way. A direct one goes alone, since the disk wants many at once."""
-    cdef Request* first = piece.first
-    cdef Request* other
-    cdef int64_t room = chunk_for(job, first)
-    cdef int64_t limit = min(job.run_limit, job.count - job.next) if not first.transfer.direct else 1
-    if first.transfer.device != HOST:
-        room = min(room, <int64_t>RUN_BYTES)
-    while piece.count < limit:
-        other = first + piece.count
-        if other.file != first.file or other.way != first.way or other.transfer.device != first.transfer.device:
+cdef int64_t buffer_bytes(const Piece* piece) noexcept nogil:
+    """Only neighbours share a direct piece, so only its start is shifted."""
+    return place_in_buffer(0, NULL, &piece.part) + piece.nbytes
+
+
+cdef inline bint go_the_same_way(const Request* one, const Request* other) noexcept nogil:
+    if other.file != one.file or other.way != one.way or other.engine != one.engine:
+        return False
+    return other.transfer.device == one.transfer.device and other.transfer.size != 0
+
+
+cdef void cut_run(Job* job, Piece* piece, bint is_cold) noexcept nogil:
+    """Add the requests that follow it. Where the disk wants many at once, only neighbours in the file go together."""
+    cdef Request* last = piece.first
+    cdef Request* end = job.requests + job.count
+    cdef bint merges = disk_engine(last).merges
+    cdef int stretches = 1 if is_cold or last.transfer.direct else job.run_limit
+    cdef int64_t room = chunk_for(job, last)
+    if last.transfer.device != HOST:
+        room = RUN_BYTES - place_in_buffer(0, NULL, &last.transfer)
+    elif not last.transfer.direct:
+        room = max(room, <int64_t>RUN_BYTES)
+    while piece.count < RUN_LIMIT and last + 1 < end and go_the_same_way(last, last + 1):
+        stretches -= not (merges and are_neighbours(&last.transfer, &last[1].transfer))
+        if stretches == 0 or last[1].transfer.size > room - piece.nbytes:
             break
-        if other.engine != first.engine or not 0 < other.transfer.size <= room - piece.nbytes:
+        if is_cold and last.next != last + 1 - job.requests:
             break
-        piece.nbytes += other.transfer.size
-        piece.count += 1
-    job.next += piece.count
+        last, piece.count = last + 1, piece.count + 1
+        piece.nbytes += last.transfer.size
+    if is_cold:
+        job.cursor.first_cold = last.next
+    else:
+        job.cursor.next += piece.count
 
 
 cdef bint cut_chunk(Job* job, Piece* piece) noexcept nogil:
@@ -183,16 +210,16 @@ cdef bint cut_chunk(Job* job, Piece* piece) noexcept nogil:
     cdef int64_t turns = ((skew + whole.size - 1) // (chunk * stretches) + 1) * stretches
     cdef int64_t start = 0, end = 0
     cdef bint found = False
-    while job.turn < turns and whole.result > 0 and not found:
-        end = (job.turn % stretches * (turns // stretches) + job.turn // stretches + 1) * chunk - skew
+    while job.cursor.turn < turns and whole.result > 0 and not found:
+        end = (job.cursor.turn % stretches * (turns // stretches) + job.cursor.turn // stretches + 1) * chunk - skew
         start = max(end - chunk, 0)
-        job.turn += 1
+        job.cursor.turn += 1
         found = start < whole.result
     if found:
         piece.part = part_of(whole, start, min(end, whole.size) - start)
         piece.count, piece.nbytes = 0, piece.part.size
-    if not found or job.turn == turns:
-        job.next, job.turn = job.next + 1, 0
+    if not found or job.cursor.turn == turns:
+        job.cursor.next, job.cursor.turn = job.cursor.next + 1, 0
     return found
 
 
@@ -200,117 +227,20 @@ cdef bint cut(Job* job, Piece* piece) noexcept nogil:
     """Take the piece that next_request has just announced. False if there turns out to be none in that request."""
     cdef Request* request = next_request(job, &piece.way)
     cdef int64_t index = request - job.requests
+    cdef int64_t skew = place_in_buffer(0, NULL, &request.transfer) if request.engine.pool_of != NULL else 0
     piece.job, piece.first, piece.count, piece.nbytes = job, request, 1, request.transfer.size
     piece.part = part_of(&request.transfer, 0, request.transfer.size)
-    if index == job.first_cold:
-        job.first_cold = request.next
+    piece.loan.pool = NULL
+    if index == job.cursor.first_cold:
+        cut_run(job, piece, True)
     elif piece.way == SYNC:
-        job.next_sync, piece.nbytes = job.next_sync + 1, 0
+        job.cursor.next_sync, piece.nbytes = job.cursor.next_sync + 1, 0
     elif piece.way == GROUPED:
-        job.next, piece.nbytes = job.next + 1, min(piece.nbytes, <int64_t>MOST_CHUNK // 2)
+        job.cursor.next, piece.nbytes = job.cursor.next + 1, min(piece.nbytes, <int64_t>MOST_CHUNK // 2)
     elif request.engine.run != NULL:
-        job.next += 1
-    elif request.transfer.size > chunk_for(job, request):
+        job.cursor.next += 1
+    elif request.transfer.size > chunk_for(job, request) - skew:
         return cut_chunk(job, piece)
     else:
-        cut_run(job, piece)
-    return True
-
-
-cdef void move_rest(Piece* piece) noexcept nogil:
-    cdef Transfer rest = part_of(&piece.part, piece.part.result, piece.part.size - piece.part.result)
-    cdef Status count = move(piece.first.file, &rest)
-    piece.part.result = piece.part.result + count if count >= 0 else count
-
-
-cdef void move_requests(Piece* piece) noexcept nogil:
-    cdef Transfer[<int>RUN_LIMIT] transfers
-    cdef int index
-    invariant(piece.count <= RUN_LIMIT)
-    for index in range(piece.count):
-        transfers[index] = piece.first[index].transfer
-    move_run(piece.first.file, transfers, piece.count)
-    for index in range(piece.count):
-        piece.first[index].transfer.result = transfers[index].result
-
-
-cdef bint run_piece(Piece* piece) noexcept nogil:
-    """False if it stopped where it would have had to wait for the disk. It is then to be run again, as BLOCKING."""
-    cdef const Engine* engine = piece.first.engine
-    cdef Request* request
-    cdef int index
-    if piece.way == SYNC:
-        piece.part.result = 0 if fdatasync(piece.first.file.descriptor) == 0 else system_failure(errno)
-    elif engine.run != NULL:
-        return engine.run(piece)
-    elif piece.way == CACHED and piece.count == 0:
-        return engine.move_cached(piece.first.file, &piece.part)
-    elif piece.way == CACHED:
-        for index in range(piece.count):
-            request = piece.first + index
-            if not engine.move_cached(request.file, &request.transfer):
-                request.way = DISK
-    elif piece.count > 1:
-        move_requests(piece)
-    else:
-        move_rest(piece)
-    return True
-
-
-cdef void add_cold(Job* job, Request* request) noexcept nogil:
-    cdef int64_t index = request - job.requests
-    if job.first_cold == NONE:
-        job.first_cold = index
-    else:
-        job.requests[job.last_cold].next = index
-    job.last_cold, request.transfer.result = index, request.transfer.size
-
-
-cdef void record(Piece* piece) noexcept nogil:
-    cdef Job* job = piece.job
-    cdef Transfer* whole = &piece.first.transfer
-    cdef Status result = piece.part.result
-    cdef int64_t index
-    if piece.way == SYNC:
-        for index in range(job.count if result < 0 else 0):
-            if job.requests[index].file == piece.first.file and job.requests[index].transfer.result >= 0:
-                job.requests[index].transfer.result = result
-    elif piece.way == CACHED and piece.count and piece.first.engine.run == NULL:
-        for index in range(piece.count):
-            if piece.first[index].way == DISK:
-                add_cold(job, piece.first + index)
-    elif piece.way != GROUPED and piece.count <= 1 and result != piece.part.size and whole.result >= 0:
-        whole.result = min(whole.result, result + (piece.part.offset - whole.offset if result >= 0 else 0))
-
-
-cdef void give_up(Job* job, Status reason) noexcept nogil:
-    """Fail whatever has not been cut, or not synced. Nothing of the job is in flight."""
-    cdef Request* request
-    cdef int64_t index = job.first_cold, member
-    while index != NONE:
-        job.requests[index].transfer.result, index = reason, job.requests[index].next
-    for index in range(job.count):
-        request = &job.requests[index]
-        if request.way == GROUPED:
-            member = index if index >= job.next and request.leads else NONE
-            while member != NONE:
-                job.requests[member].transfer.result, member = reason, job.requests[member].next
-        elif request.transfer.result > 0 and (index >= job.next or job.next_sync < job.count):
-            request.transfer.result = reason
-
-
-cdef bint read_at_once(Job* job) noexcept nogil:
-    """Finish a few small reads here and now, if they are in the page cache. That costs less than handing them over."""
-    cdef Request* request
-    cdef int64_t index
-    if job.nbytes > AT_ONCE_BYTES or job.count > RUN_LIMIT:
-        return False
-    for index in range(job.count):
-        if job.requests[index].way != CACHED or job.requests[index].engine.run != NULL:
-            return False
-    for index in range(job.count):
-        request = &job.requests[index]
-        if not request.engine.move_cached(request.file, &request.transfer):
-            request.transfer.result = request.transfer.size
-            return False
+        cut_run(job, piece, False)
     return True

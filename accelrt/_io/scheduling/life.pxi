@@ -15,9 +15,6 @@ from accelrt._core.threads cimport (
     pthread_mutex_unlock,
 )
 
-cdef enum:
-    CALLER_LIMIT = 1024
-
 cdef Scheduler* newest = NULL
 cdef pthread_mutex_t registry_mutex
 cdef uint64_t generation = 1  # counts forks
@@ -29,6 +26,8 @@ cdef void start_afresh(Scheduler* scheduler) noexcept nogil:
     memset(now, 0, sizeof(Activity))
     pthread_mutex_init(&now.mutex, NULL)
     pthread_cond_init(&now.work_posted, NULL)
+    for index in range(<int>LINE_LIMIT):
+        now.lines[index] = &now.line_room[index]
     for index in range(scheduler.depth):
         scheduler.pieces[index].next, now.vacant = now.vacant, &scheduler.pieces[index]
 
@@ -86,15 +85,12 @@ cdef Status open_scheduler(Scheduler* scheduler, int depth, const RingEngine* ri
     """It starts no thread and opens no descriptor until there is work for them."""
     global newest
     cdef size_t ring_bytes = 0 if ring_engine == NULL else ring_engine.ring_bytes
-    scheduler.depth, scheduler.ring_engine, scheduler.writer_limit = depth, ring_engine, depth + CALLER_LIMIT
-    scheduler.pieces = <Piece*>calloc(
-        1, depth * (sizeof(Piece) + sizeof(pthread_t)) + scheduler.writer_limit * sizeof(FileState*) + ring_bytes
-    )
+    scheduler.depth, scheduler.ring_engine = depth, ring_engine
+    scheduler.pieces = <Piece*>calloc(1, depth * (sizeof(Piece) + sizeof(pthread_t)) + ring_bytes)
     if scheduler.pieces == NULL:
         return refused(OUT_OF_MEMORY)
     scheduler.threads = <pthread_t*>(scheduler.pieces + depth)
-    scheduler.writers = <FileState**>(scheduler.threads + depth)
-    scheduler.ring = scheduler.writers + scheduler.writer_limit
+    scheduler.ring = scheduler.threads + depth
     start_afresh(scheduler)
     cdef Status status = open_resource(&scheduler.resource, HOST_RUNTIME, NULL, close_scheduler)
     if status < 0:

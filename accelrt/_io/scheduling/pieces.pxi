@@ -1,8 +1,11 @@
-# The account of the pieces in flight.
+# The account of the pieces in flight, and the stages of one.
+#
+# A relayed piece has a buffer, and two stages: the disk's part and the copy. Each may have another thread, or the ring.
 
 from accelrt._core.invariant cimport invariant
 from accelrt._core.threads cimport atomic_store, pthread_mutex_lock, pthread_mutex_unlock
-from accelrt._io.state cimport BLOCKING, CACHED, Request, Way
+from accelrt._io.buffers cimport give_back
+from accelrt._io.state cimport BLOCKING, CACHED, DISK, NO_TURN
 
 
 cdef inline void post(Inbox* inbox, Piece* piece) noexcept nogil:
@@ -20,44 +23,36 @@ cdef inline Piece* collect(Inbox* inbox) noexcept nogil:
     return piece
 
 
-cdef int writer_index(Scheduler* scheduler, const FileState* file) noexcept nogil:
-    cdef int index
-    for index in range(scheduler.now.writer_count):
-        if scheduler.writers[index] == file:
-            return index
-    return -1
-
-
-cdef inline bint must_wait_its_turn(Scheduler* scheduler, const Request* request, Way way) noexcept nogil:
-    return way == BLOCKING and takes_turns(request) and (
-        writer_index(scheduler, request.file) >= 0 or scheduler.now.writer_count == scheduler.writer_limit
-    )
+cdef inline void count_disk_part(Activity* now, Piece* piece, int sign) noexcept nogil:
+    piece.is_counted = sign > 0
+    if piece.way == CACHED:
+        now.copying += sign
+    else:
+        now.disk_bytes += sign * piece.nbytes
 
 
 cdef void begin_piece(Scheduler* scheduler, Piece* piece) noexcept nogil:
     cdef Activity* now = &scheduler.now
     piece.job.in_flight += 1
     atomic_store(&piece.job.started, True)
-    piece.has_turn = piece.way == BLOCKING and takes_turns(piece.first)
-    if piece.has_turn:
-        invariant(now.writer_count < scheduler.writer_limit)
-        scheduler.writers[now.writer_count] = piece.first.file
-        now.writer_count += 1
+    piece.turn, piece.is_halfway = NO_TURN, False
+    if needs_turn(piece.first, piece.way):
+        line_up(now, piece)
     if piece.way == CACHED:
-        now.copying, now.copying_rank = now.copying + 1, piece.job.rank
-    else:
-        now.disk_bytes += piece.nbytes
+        now.copying_rank = piece.job.rank
+    count_disk_part(now, piece, 1)
+    now.relayed += is_relayed(piece.first, piece.way)
 
 
 cdef void end_piece(Scheduler* scheduler, Piece* piece) noexcept nogil:
     cdef Activity* now = &scheduler.now
-    if piece.has_turn:
-        scheduler.writers[writer_index(scheduler, piece.first.file)] = scheduler.writers[now.writer_count - 1]
-        now.writer_count -= 1
-    if piece.way == CACHED:
-        now.copying -= 1
-    else:
-        now.disk_bytes -= piece.nbytes
+    if piece.turn != NO_TURN:
+        pass_turn(scheduler, piece)
+    if piece.is_counted:
+        count_disk_part(now, piece, -1)
+    if piece.loan.pool != NULL:
+        give_back(&piece.loan)
+    now.relayed -= is_relayed(piece.first, piece.way)
     record(piece)
     piece.job.in_flight -= 1
     settle_if_over(now, piece.job)
@@ -68,14 +63,52 @@ cdef inline void vacate(Activity* now, Piece* piece) noexcept nogil:
     now.stats.in_flight -= 1
 
 
-cdef void carry_out(Scheduler* scheduler, Piece* piece) noexcept nogil:
-    """Run a piece on this thread, without the lock meanwhile."""
+cdef void do_disk_part(Scheduler* scheduler, Piece* piece) noexcept nogil:
+    """On this thread, without the lock meanwhile. For a piece with no buffer that is all of it."""
     cdef Activity* now = &scheduler.now
     pthread_mutex_unlock(&now.mutex)
     if not run_piece(piece):  # it is about to wait for the disk, so another thread may have its CPU
         pthread_mutex_lock(&now.mutex)
-        piece.way, now.copying, now.disk_bytes = BLOCKING, now.copying - 1, now.disk_bytes + piece.nbytes
+        count_disk_part(now, piece, -1)
+        piece.way = BLOCKING
+        count_disk_part(now, piece, 1)
         dispatch(scheduler)
         pthread_mutex_unlock(&now.mutex)
         run_piece(piece)
     pthread_mutex_lock(&now.mutex)
+
+
+cdef bint do_copy(Activity* now, Piece* piece) noexcept nogil:
+    pthread_mutex_unlock(&now.mutex)
+    cdef bint succeeded = copy_piece(piece)
+    pthread_mutex_lock(&now.mutex)
+    return succeeded
+
+
+cdef void leave_disk(Activity* now, Piece* piece) noexcept nogil:
+    """A relayed read is in its buffer."""
+    count_disk_part(now, piece, -1)
+    piece.is_halfway = True
+
+
+cdef bint carry_out(Scheduler* scheduler, Piece* piece) noexcept nogil:
+    """As much of a piece as this thread is to do. False if the rest is left to the ring, or waits for its turn."""
+    cdef Activity* now = &scheduler.now
+    if piece.loan.pool != NULL and not piece.part.write:
+        if not piece.is_halfway:
+            do_disk_part(scheduler, piece)
+            leave_disk(now, piece)
+            dispatch(scheduler)
+        do_copy(now, piece)
+        return True
+    if piece.loan.pool != NULL and not piece.is_halfway:
+        if not do_copy(now, piece):
+            return True
+        piece.is_halfway = True
+        if piece.way == DISK and has_ring(scheduler):
+            give_to_ring(scheduler, piece)
+            return False
+        if piece.turn != NO_TURN and not take_turn(now, piece):
+            return False
+    do_disk_part(scheduler, piece)
+    return True

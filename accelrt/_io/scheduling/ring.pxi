@@ -3,10 +3,26 @@
 from posix.unistd cimport usleep
 
 from accelrt._core.threads cimport pthread_mutex_lock, pthread_mutex_unlock
+from accelrt._io.state cimport DIRECT_ALIGNMENT, Transfer, place_in_buffer
 from accelrt._io.threads cimport start_thread
 
 
+cdef void find_stretch(Piece* piece) noexcept nogil:
+    """The piece's requests are neighbours. A buffer has room for the whole blocks that a direct read must take."""
+    cdef Transfer* stretch = &piece.stretch
+    stretch[0] = piece.part
+    stretch.size = piece.nbytes
+    if piece.loan.pool == NULL:
+        stretch.ptr = stretch.ptr if piece.count <= 1 else NULL
+        return
+    cdef int64_t skew = place_in_buffer(0, NULL, stretch)
+    stretch.ptr, stretch.offset, stretch.size = piece.loan.ptr, stretch.offset - skew, stretch.size + skew
+    if stretch.direct:
+        stretch.size = (stretch.size + DIRECT_ALIGNMENT - 1) // DIRECT_ALIGNMENT * DIRECT_ALIGNMENT
+
+
 cdef void give_to_ring(Scheduler* scheduler, Piece* piece) noexcept nogil:
+    find_stretch(piece)
     post(&scheduler.now.for_ring, piece)
     if scheduler.now.ring_sleeping:
         scheduler.now.ring_sleeping = False
@@ -15,12 +31,16 @@ cdef void give_to_ring(Scheduler* scheduler, Piece* piece) noexcept nogil:
 
 cdef void end_on_ring(Scheduler* scheduler, Piece* piece, int count) noexcept nogil:
     """A short count or a failure goes to a thread, whose ordinary call says what it means."""
-    piece.part.result = max(count, 0)
-    if piece.part.result == piece.part.size:
+    if count < piece.part.offset - piece.stretch.offset + piece.nbytes:
+        hand_on(scheduler, piece)
+        return
+    piece.part.result = piece.part.size
+    if piece.loan.pool != NULL and not piece.part.write:
+        leave_disk(&scheduler.now, piece)
+        hand_on(scheduler, piece)
+    else:
         end_piece(scheduler, piece)
         vacate(&scheduler.now, piece)
-    else:
-        give_to_worker(&scheduler.now, piece)
 
 
 cdef void* serve_ring(void* argument) noexcept nogil:
@@ -67,5 +87,6 @@ cdef bint has_ring(Scheduler* scheduler) noexcept nogil:
         if not now.ring_failed:
             now.ring_started = start_thread(&scheduler.ring_thread, serve_ring, scheduler, WORKER_STACK_BYTES) == 0
             if not now.ring_started:
+                now.ring_failed = True
                 scheduler.ring_engine.close(scheduler.ring)
     return now.ring_started and not now.ring_failed

@@ -23,6 +23,7 @@ cdef void* work(void* argument) noexcept nogil:
     cdef Scheduler* scheduler = <Scheduler*>argument
     cdef Activity* now = &scheduler.now
     cdef Piece* piece
+    cdef bint is_over
     pthread_mutex_lock(&now.mutex)
     while not now.stopping:
         if now.for_workers.count == 0:
@@ -34,11 +35,12 @@ cdef void* work(void* argument) noexcept nogil:
         piece = collect(&now.for_workers)
         now.available -= 1
         wake_if_needed(now)
-        carry_out(scheduler, piece)
+        is_over = carry_out(scheduler, piece)
         now.available += 1
         piece.job.on_workers -= 1
-        end_piece(scheduler, piece)
-        vacate(now, piece)
+        if is_over:
+            end_piece(scheduler, piece)
+            vacate(now, piece)
         dispatch(scheduler)
     pthread_mutex_unlock(&now.mutex)
     return NULL
@@ -53,7 +55,11 @@ cdef bint add_worker(Scheduler* scheduler) noexcept nogil:
     return True
 
 
-cdef void give_to_worker(Activity* now, Piece* piece) noexcept nogil:
+cdef void hand_on(Scheduler* scheduler, Piece* piece) noexcept nogil:
+    """To a worker. If none is free and no more can start, it waits for one."""
+    cdef Activity* now = &scheduler.now
+    if now.available <= now.for_workers.count:
+        add_worker(scheduler)
     piece.job.on_workers += 1
     post(&now.for_workers, piece)
     wake_if_needed(now)

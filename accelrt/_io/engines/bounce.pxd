@@ -1,0 +1,3 @@
+from accelrt._io.state cimport Engine
+
+cdef Engine bounce_engine

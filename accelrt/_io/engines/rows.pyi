@@ -1,0 +1,1 @@
+SIFTED_GAP: int
