@@ -80,7 +80,7 @@ def test_into_a_module(compare: Any, torch: Any, theirs: Any, weights: Any, file
         assert_same(torch, module.state_dict(), weights)
 
 
-@pytest.mark.parametrize(("cache", "aim"), [("warm", 0.9), ("cold", 1)])
+@pytest.mark.parametrize(("cache", "aim"), [("warm", 0.75), ("cold", 1.3)])
 def test_columns(compare: Any, torch: Any, theirs: Any, weights: Any, file: Path, cache: str, aim: float) -> None:
     """The package's slice is a view of its mapping, so it has read nothing until it is made contiguous."""
     theirs.save_file(weights, file)

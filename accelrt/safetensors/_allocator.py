@@ -61,7 +61,7 @@ class Allocator:
         import numpy
 
         self._host_array: Callable[..., Any] = numpy.empty
-        self._torch_device = self._torch and self._torch.device("cpu" if self.device is None else f"cuda:{self.device}")
+        self.torch_device = self._torch and self._torch.device("cpu" if self.device is None else f"cuda:{self.device}")
 
     def _torch_dtype(self, entry: Entry) -> Any:
         name = TORCH_F4 if entry.code == "F4" else entry.dtype_name
@@ -77,7 +77,7 @@ class Allocator:
         if not nbytes and prod(filter(None, shape)) * entry.itemsize >> 63:
             raise FormatError(f"tensor {entry.name!r} has the shape {shape}, which no array can have")
         if self._torch is not None:
-            array = empty_tensor(shape, self._torch_dtype(entry), self._torch_device)
+            array = empty_tensor(shape, self._torch_dtype(entry), self.torch_device)
         elif self.device is None:
             array = self._host_array(shape, _numpy_dtype(entry.dtype_name))
         else:

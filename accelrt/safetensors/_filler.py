@@ -54,7 +54,7 @@ def _overlapping(targets: list[Target]) -> set[Place]:
 
 
 class Filler:
-    """`most_bytes` is the total for `progress`, unless all the reads are known when the first starts."""
+    """`most_bytes` is the size of the load, unless all the reads are known when the first starts."""
 
     def __init__(self, scope: Scope, most_bytes: int, progress: Progress, cached: bool) -> None:
         self.has_written = False
@@ -70,7 +70,8 @@ class Filler:
             self._pending[place] = source.entry, layout if target.block is ... else layout.part(target.block), target
 
     def _started(self) -> Reader:
-        self._reader = self._reader or new_reader(self._scope, self._total, self._progress, self._cached)
+        if self._reader is None:
+            self._reader = new_reader(self._scope, self._total, self._progress, self._cached, piecemeal=True)
         return self._reader
 
     def read_now(self, source: Unread, array: Any) -> None:

@@ -7,7 +7,7 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 # Runs that are narrower and closer than these cost less to read together, with the gaps between them.
-_NARROW_BYTES = 64
+NARROW_BYTES = 64
 _NEAR_BYTES = 4096
 
 
@@ -127,7 +127,7 @@ class Layout(NamedTuple):
         width, inner = self.itemsize, len(self.shape)
         while inner:
             extent, stride = self.shape[inner - 1], self.strides[inner - 1]
-            is_close = with_gaps and width < _NARROW_BYTES and stride < _NEAR_BYTES
+            is_close = with_gaps and width < NARROW_BYTES and stride < _NEAR_BYTES
             if not (extent == 1 or stride == width or is_close):
                 break
             width, inner = width + (extent - 1) * stride, inner - 1

@@ -1,7 +1,7 @@
 """Allocate a checkpoint's tensors, and read each into its place."""
 
 from collections import deque
-from collections.abc import Callable, Collection, Generator, Iterable, Mapping
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping
 from numbers import Real
 from typing import Any
 
@@ -12,7 +12,7 @@ from accelrt.safetensors._allocator import Allocator
 from accelrt.safetensors._checkpoint import Checkpoint, Paths, in_file_order
 from accelrt.safetensors._header import Entry
 from accelrt.safetensors._layout import Layout
-from accelrt.safetensors._reader import Reader
+from accelrt.safetensors._reader import BATCH_READS, Reader
 from accelrt.safetensors._region import Region
 
 _GROUP_BYTES = 128 << 20  # read between two reports of progress
@@ -34,11 +34,15 @@ def check_caching(cached: bool, direct: bool) -> None:
         raise ValueError("cached=True and direct=True exclude each other")
 
 
-def new_reader(scope: Scope, total: int = 0, progress: Progress = None, cached: bool = False) -> Reader:
+def new_reader(
+    scope: Scope, total: int = 0, progress: Progress = None, cached: bool = False, *, piecemeal: bool = False
+) -> Reader:
+    """`piecemeal` says that the `total` bytes may be asked for, and waited for, a few at a time."""
+    load_bytes = total if piecemeal else 0
     if (report := reporter(progress)) is None:
-        return Reader(scope, _GROUP_BYTES, cached, None)
+        return Reader(scope, _GROUP_BYTES, cached, None, load_bytes)
     report(0, total)
-    return Reader(scope, _GROUP_BYTES, cached, lambda done: report(min(done, total), total))
+    return Reader(scope, _GROUP_BYTES, cached, lambda done: report(min(done, total), total), load_bytes)
 
 
 def part_of(entry: Entry, index: Any = ...) -> Layout:
@@ -156,29 +160,52 @@ def iterate(
     def start(scope: Scope) -> Generator[tuple[str, Any], None, None]:
         checkpoint = Checkpoint(scope, path, keys, variant, backend, direct)
         parts, allocator = _parts(checkpoint, slices), Allocator(framework, device)
-        reader = new_reader(scope, _total(checkpoint.entries.values(), parts), progress, cached)
+        reader = new_reader(scope, _total(checkpoint.entries.values(), parts), progress, cached, piecemeal=True)
         return _stream(checkpoint, parts, allocator, reader, ahead_bytes)
 
     return scoped_generator(start)
 
 
+def _groups(entries: list[Entry], parts: dict[str, Layout], most_bytes: float) -> Iterator[tuple[list[Entry], int]]:
+    """Neighbours in one file that have at most `most_bytes`, or are one tensor; and their size."""
+    group: list[Entry] = []
+    nbytes = 0
+    for entry in entries:
+        size = parts.get(entry.name, entry).nbytes
+        if group and (nbytes + size > most_bytes or len(group) >= BATCH_READS or entry.shard is not group[0].shard):
+            yield group, nbytes
+            group, nbytes = [], 0
+        group.append(entry)
+        nbytes += size
+    if group:
+        yield group, nbytes
+
+
 def _stream(
     checkpoint: Checkpoint, parts: dict[str, Layout], allocator: Allocator, reader: Reader, ahead_bytes: int
 ) -> Generator[tuple[str, Any], None, None]:
-    unread = deque(in_file_order(checkpoint.entries.values()))
+    """A group starts only once all of it has room, or each tensor that is taken would start a batch of one."""
     started: deque[tuple[str, int, int]] = deque()  # the name, the size and the reader's mark
     arrays: dict[str, Any] = {}  # the only references, so that the caller can free a tensor by dropping it
-    while unread or started:
-        while unread:
-            entry = unread[0]
-            part = parts.get(entry.name, entry)
-            if started and (part.nbytes > ahead_bytes or reader.is_full()):
-                break
-            arrays[entry.name] = allocator.one(entry, part.shape)
-            _start_read(reader, entry, parts.get(entry.name), arrays[entry.name], allocator)
-            started.append((unread.popleft().name, part.nbytes, reader.mark()))
-            ahead_bytes -= part.nbytes
+    room = ahead_bytes
+
+    def take() -> tuple[str, Any]:
+        nonlocal room
         name, nbytes, mark = started.popleft()
         reader.wait(mark)
-        ahead_bytes += nbytes
-        yield name, arrays.pop(name)
+        room += nbytes
+        return name, arrays.pop(name)
+
+    entries = in_file_order(checkpoint.entries.values())
+    for group, nbytes in _groups(entries, parts, min(ahead_bytes / 2, _GROUP_BYTES)):
+        while started and (nbytes > room or reader.is_full()):
+            yield take()
+        room -= nbytes
+        for entry in group:
+            part = parts.get(entry.name, entry)
+            arrays[entry.name] = allocator.one(entry, part.shape)
+            _start_read(reader, entry, parts.get(entry.name), arrays[entry.name], allocator)
+            started.append((entry.name, part.nbytes, reader.mark()))
+        reader.flush()
+    while started:
+        yield take()

@@ -81,7 +81,7 @@ def load_into(
             own = module_or_mapping.state_dict() if is_module else module_or_mapping
             checkpoint.require_names(name for name in unknown if name not in own)
         sources = {name: Unread(e, part_of(e, indexes.get(name, ...))) for name, e in checkpoint.entries.items()}
-        filler = Filler(scope, sum(s.layout.nbytes for s in sources.values()) if progress else 0, progress, cached)
+        filler = Filler(scope, sum(source.layout.nbytes for source in sources.values()), progress, cached)
         if not is_module:
             return _fill_mapping(module_or_mapping, sources, filler, strict, cast)
         from accelrt.safetensors._torch_module import ModuleLoad

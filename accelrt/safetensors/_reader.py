@@ -2,6 +2,7 @@
 
 import errno
 import logging
+import os
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,23 +11,21 @@ from typing import Any
 
 from accelrt import cufile
 from accelrt._core.scope import Scope
+from accelrt._io.engines.rows import SIFTED_GAP
 from accelrt._io.future import Future
 from accelrt._io.queue import submit_rows
 from accelrt.errors import CufileError, FormatError
 from accelrt.safetensors._header import Entry
 from accelrt.safetensors._layout import Layout
-from accelrt.safetensors._page_cache import is_mostly_uncached
+from accelrt.safetensors._page_cache import CacheJudge
 from accelrt.safetensors._region import Region
 from accelrt.safetensors._shard import Shard
 
 _BATCHES = 8
-_BATCH_READS = 8192
+BATCH_READS = 8192
 _PIECE_BYTES = 4 << 20  # of a tensor that is not one stretch of the file and of memory
 _STAGED_BYTES = 24 << 20  # of pieces in flight that cannot be read straight into their place
 _REGISTERED_BYTES = 16 << 20  # registering less costs more than it saves
-# The kernel's read-ahead serves smaller batches, and smaller reads, better than direct reads would.
-_DIRECT_BATCH_BYTES = 4 << 20
-_DIRECT_ROW_BYTES = 256 << 10
 
 _Read = tuple[Any, int, int, int, int, int]  # as submit_rows takes it
 
@@ -40,7 +39,7 @@ class _Batch:
         self.shard, self.file = shard, file
         self.reads: list[_Read] = []
         self.afterwards: list[Callable[[], object]] = []
-        self.nbytes = self.rows = self.staged_bytes = 0
+        self.nbytes = self.staged_bytes = 0
         self.gap_bytes = 0  # read, but not wanted
 
 
@@ -59,17 +58,23 @@ class Reader:
     """For one thread. What is still in flight when its scope ends is aborted.
 
     Batches are retired in the order of their submission. `report` is given the bytes that are done, after each.
+    `load_bytes` is the size of a load that may come in small batches, or else 0.
     """
 
-    def __init__(self, scope: Scope, batch_bytes: int, cached: bool, report: Callable[[int], object] | None) -> None:
+    def __init__(
+        self, scope: Scope, batch_bytes: int, cached: bool, report: Callable[[int], object] | None, load_bytes: int
+    ) -> None:
         self._scope, self._batch_bytes, self._cached, self._report = scope, batch_bytes, cached, report
+        self._judge = CacheJudge(load_bytes)
+        # The other ranks of a machine take the other columns, so through the cache they share one read of the disk.
+        self._has_neighbours = os.environ.get("LOCAL_WORLD_SIZE", "1") != "1"
         self._filling: _Batch | None = None
         self._flying: deque[_Batch] = deque()
         self._retired = self.done_bytes = 0
 
     def _batch_for(self, shard: Shard) -> _Batch:
         batch = self._filling
-        is_full = batch is not None and (batch.nbytes >= self._batch_bytes or len(batch.reads) >= _BATCH_READS)
+        is_full = batch is not None and (batch.nbytes >= self._batch_bytes or len(batch.reads) >= BATCH_READS)
         if batch is None or batch.shard is not shard or is_full:
             self.flush()
             last = self._flying[-1] if self._flying else None
@@ -87,7 +92,6 @@ class Reader:
             batch, size = self._batch_for(shard), min(nbytes - start, self._batch_bytes)
             batch.reads.append((array, start, offset + start, size, 1, 0))
             batch.nbytes += size
-            batch.rows += 1
         if registration is not None:
             batch.afterwards.append(partial(self._scope.end, registration))
 
@@ -107,7 +111,7 @@ class Reader:
         flips, converts = source.flips(), needs_conversion(entry, target)
         runs = source.part(flips).runs(with_gaps=True)
         nbytes = runs.total_rows * runs.width
-        if max(nbytes, target.layout.nbytes) > _PIECE_BYTES or runs.total_rows // runs.rows > _BATCH_READS:
+        if max(nbytes, target.layout.nbytes) > _PIECE_BYTES or runs.total_rows // runs.rows > BATCH_READS:
             for source_half, target_half in zip(source.halves(), target.halves(), strict=True):
                 self._read_piece(entry, source_half, target_half)
             return
@@ -123,18 +127,19 @@ class Reader:
             batch.reads.append((buf, at + number * runs.rows * runs.width, start, runs.width, runs.rows, runs.pitch))
         batch.nbytes += nbytes
         batch.gap_bytes += nbytes - source.nbytes
-        batch.rows += runs.total_rows
         if batch.staged_bytes >= _PIECE_BYTES:
             self.flush()
 
     def _goes_direct(self, batch: _Batch) -> bool:
-        if (
-            self._cached
-            or batch.shard.direct
-            or batch.nbytes < max(_DIRECT_BATCH_BYTES, batch.rows * _DIRECT_ROW_BYTES)
-        ):
+        if self._cached or batch.shard.direct:
             return False
-        return is_mostly_uncached(batch.file.fileno(), [(offset, width) for _, _, offset, width, _, _ in batch.reads])
+        stretches, rows = [], 0
+        for _, _, offset, width, count, pitch in batch.reads:
+            is_sifted = pitch - width < SIFTED_GAP and not self._has_neighbours
+            stretches.append((offset, width + (count - 1) * pitch if is_sifted else width))
+            rows += 1 if is_sifted else count
+        nbytes = max(batch.nbytes, sum(size for _, size in stretches))
+        return self._judge.favours_direct(batch.file, stretches, nbytes, rows)
 
     def _submit(self, batch: _Batch) -> "Future[list[int]]":
         if self._goes_direct(batch):

@@ -1,6 +1,7 @@
 """The reading half of the safetensors package's interface."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
 from accelrt._core.scope import Scope, scoped
@@ -14,6 +15,7 @@ from accelrt.safetensors._load import new_reader, part_of, read_tensors
 from accelrt.safetensors._memory import Mapped
 from accelrt.safetensors._reader import place
 from accelrt.safetensors._region import Region
+from accelrt.safetensors._selection import Rows, select
 from accelrt.safetensors._shard import PREFIX_BYTES, Replaced, Shard, header_length
 
 SafetensorError = Error
@@ -21,6 +23,14 @@ SafetensorError = Error
 
 class _OutOfRange(Error, IndexError):
     """The package raises its own error for NumPy, and IndexError for torch."""
+
+
+@contextmanager
+def _checking_range() -> Iterator[None]:
+    try:
+        yield
+    except IndexError as error:
+        raise _OutOfRange(str(error)) from None
 
 
 def check_backend(backend: str) -> None:
@@ -35,6 +45,14 @@ def _from_memory(allocator: Allocator, entry: Entry, part: Layout, content: Any,
         (region := Region.of(array, entry.name, writable=True)).wait()
         place(content, part._replace(start=part.start - start), entry.dtype_name, region, False)
     return array
+
+
+def _from_rows(scope: Scope, allocator: Allocator, entry: Entry, rows: Rows) -> Any:
+    import numpy
+
+    content = numpy.empty((len(rows.offsets), rows.width), "uint8")
+    entry.shard.read_rows(scope, content, rows.offsets)
+    return _from_memory(allocator, entry, rows.packed, content, 0)
 
 
 def _in_bytes(entry: Entry, index: Any) -> Any:
@@ -70,13 +88,14 @@ class _Destination:
                 raise ValueError("NumPy's arrays are on the host")
         except (RuntimeError, ValueError) as error:
             raise Unsupported(f"device {device!r} is invalid: {error}") from None
-        self._allocator = Allocator(framework, device)
+        self._framework, self._allocator = FRAMEWORKS[framework], Allocator(framework, device)
 
     def _from_mapping(self, entry: Entry, part: Layout, error: Replaced) -> Any:
-        content = bytearray(entry.nbytes)
-        if entry.shard.mapped is None or not entry.shard.mapped.read(content, entry.offset):
+        start, end = part.bounds() if part.nbytes else (entry.offset, entry.offset)
+        content = bytearray(end - start)
+        if entry.shard.mapped is None or not entry.shard.mapped.read(content, start):
             raise error
-        return _from_memory(self._allocator, entry, part, content, entry.offset)
+        return _from_memory(self._allocator, entry, part, content, start)
 
     def read_many(
         self, scope: Scope, entries: Collection[Entry], parts: dict[str, Layout], cached: bool
@@ -88,13 +107,26 @@ class _Destination:
         return {name: x if self._other_device is None else x.to(self._other_device) for name, x in arrays.items()}
 
     def read(self, entry: Entry, index: Any = ...) -> Any:
-        try:
+        with _checking_range():
             index = _in_bytes(entry, index) if entry.bits < 8 else index
             parts = {} if index is ... else {entry.name: part_of(entry, index)}
-        except IndexError as error:
-            raise _OutOfRange(str(error)) from None
         # Through the page cache, which reads ahead for the next call, and serves the other ranks.
         return scoped(self.read_many, [entry], parts, True)[entry.name]
+
+    def pick(self, scope: Scope, entry: Entry, index: Any) -> Any:
+        """For an index that has lists, arrays or masks. The result is put together on the host."""
+        import numpy
+
+        host = _Destination(self._framework, None)
+        with _checking_range():
+            source, rest = select(part_of(entry), index, self._framework == "torch")
+            if isinstance(source, Rows):
+                picked = _from_rows(scope, host._allocator, entry, source)[rest]
+            else:
+                picked = host.read_many(scope, [entry], {entry.name: source}, True)[entry.name][rest]
+        if self._framework == "numpy":
+            return numpy.asarray(picked, order="C")
+        return picked.contiguous().to(self._other_device or self._allocator.torch_device)
 
 
 class Slice:
@@ -116,7 +148,7 @@ class Slice:
             return self._destination.read(self._entry, index)
         if self._entry.bits < 8 and (isinstance(index, tuple) or len(self._entry.shape) < 2):
             return self._destination.read(self._entry, index)  # which refuses it, since it may count bytes
-        return self._destination.read(self._entry)[index]
+        return scoped(self._destination.pick, self._entry, index)
 
 
 class safe_open:

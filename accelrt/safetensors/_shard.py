@@ -3,6 +3,7 @@
 import os
 import resource
 from pathlib import Path
+from typing import Any
 
 from accelrt._core.scope import Scope
 from accelrt.cufile import File
@@ -51,7 +52,8 @@ class Shard:
         self._identity = identity(os.fstat(self.file.fileno()))
 
     def _open(self, scope: Scope) -> File:
-        return scope.hold(File.close, File, self._place, "r", self._backend, direct=self.direct)
+        # The reader decides which batches bypass the page cache, since it knows the whole load.
+        return scope.hold(File.close, File, self._place, "r", self._backend, direct=self.direct, cached=not self.direct)
 
     def is_one_of_many(self) -> bool:
         """Whether the process has so many descriptors that this one should not be kept."""
@@ -78,6 +80,20 @@ class Shard:
     def require_unchanged(self, file: File) -> None:
         if identity(os.fstat(file.fileno())) != self._identity:
             raise FormatError(f"cannot read {self.path}: it was replaced, changed or truncated during the load")
+
+    def read_rows(self, scope: Scope, out: Any, offsets: Any) -> None:
+        """Fill each row of a NumPy array from its offset."""
+        try:
+            file = self.open(scope)
+        except Replaced:
+            if self.mapped is None or not all(map(self.mapped.read, out, offsets)):
+                raise
+            return
+        try:
+            file.read_rows(out, offsets)
+        except EOFError:
+            raise FormatError(f"cannot read {self.path}: it was truncated during the load") from None
+        self.require_unchanged(file)
 
     def read_header(self) -> tuple[dict[str, Entry], dict[str, str] | None]:
         """Before it is set aside."""

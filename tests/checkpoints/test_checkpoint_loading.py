@@ -14,6 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, basic_indices
 from support import filled, run_python, save_file, strided
+from support.batches import watch_batches
 
 from accelrt import MismatchError, cuda, cufile, safetensors
 from accelrt._io.engines.system_calls import is_uncached
@@ -143,6 +144,15 @@ def test_only_what_is_not_cached_is_read_directly(file, random, monkeypatch):
             if directs == [is_direct] or cached:
                 break
         assert directs == [is_direct]
+
+
+@pytest.mark.parametrize(("ahead_bytes", "batches"), [(0, 32), (MIB, 16), (4 * MIB, 4), (1 << 30, 1)])
+@pytest.mark.parametrize("is_cold", [True, False])
+def test_iterate_batches_and_bypasses_the_cache_as_load_does(file, random, monkeypatch, ahead_bytes, batches, is_cold):
+    save_file(expected := {f"t{number:02}": random.random(MIB // 32) for number in range(32)}, file)
+    directs, looks = watch_batches(monkeypatch, is_cold)
+    np.testing.assert_equal(dict(safetensors.iterate(file, ahead_bytes=ahead_bytes)), expected)
+    assert directs == [is_cold] * batches and len(looks) == 8  # each look brings a page into the cache
 
 
 def test_a_kept_array_holds_only_its_own_memory(file, simulator):

@@ -6,9 +6,12 @@ import textwrap
 
 import numpy as np
 import pytest
+from hypothesis import given
 from support import on_hardware, run
+from support.batches import watch_batches
+from support.indices import SHAPE, mixed_indices
 
-from accelrt import MismatchError, safetensors
+from accelrt import MismatchError, cufile, safetensors
 
 pytestmark = pytest.mark.torch
 
@@ -217,6 +220,40 @@ def test_safe_open_gives_torchs_slices(torch, file):
     assert safetensors.safe_open(file, "pt", "meta").get_tensor("x").is_meta
     with pytest.raises(safetensors.SafetensorError, match="invalid"):
         safetensors.safe_open(file, "pt", "nowhere")
+
+
+@pytest.mark.parametrize("device", ["cpu", 0])
+@given(index=mixed_indices(negative_steps=False))
+def test_lists_tensors_and_masks_give_torchs_result(torch, file, device, index):
+    safetensors.save({"x": (whole := torch.arange(np.prod(SHAPE)).reshape(SHAPE).float())}, file, sync=False)
+    part = safetensors.safe_open(file, "pt", device).get_slice("x")
+    index = tuple(torch.from_numpy(item) if isinstance(item, np.ndarray) else item for item in index)
+    try:
+        expected = whole[index]
+    except IndexError:
+        with pytest.raises(IndexError):
+            part[index]
+    else:
+        found = part[index]
+        assert torch.equal(found.cpu(), expected) and found.is_contiguous() and found.is_cuda == (device == 0)
+
+
+def test_a_tensor_of_rows_reads_only_those(torch, file):
+    safetensors.save({"x": (whole := torch.randn(100, 64, dtype=torch.bfloat16))}, file)
+    part, rows = safetensors.safe_open(file, "pt", 0).get_slice("x"), torch.tensor([9, 5])
+    before = cufile.default_queue().stats()["bytes_read"]
+    assert all(torch.equal(part[index].cpu(), whole[rows]) for index in ([9, 5], rows, rows.cuda()))
+    assert cufile.default_queue().stats()["bytes_read"] - before == 3 * whole[rows].nbytes
+
+
+def test_a_cold_load_that_hooks_cut_into_small_batches_bypasses_the_cache(torch, file, monkeypatch):
+    saved, loaded = (torch.nn.Sequential(*(torch.nn.Linear(512, 512, bias=False) for _ in range(6))) for _ in "ab")
+    safetensors.save(saved.state_dict(), file, sync=False)
+    for layer in loaded:
+        layer.register_load_state_dict_post_hook(lambda *_: None)
+    directs, _ = watch_batches(monkeypatch, is_cold=True)
+    safetensors.load_into(file, loaded)
+    assert directs == [True] * 6 and all(map(torch.equal, saved.parameters(), loaded.parameters()))
 
 
 RANK = """
