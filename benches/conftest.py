@@ -19,8 +19,8 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.option.benchmark_quiet = True  # its table would show whole rounds, and not the contenders
     if config.getoption("--vllm"):
-        return  # torch's CUDA build would link to the null libraries
-    if not config.getoption("--gpu"):
+        testing.start(torch=True)
+    elif not config.getoption("--gpu"):
         if config.getoption("--simulator"):
             raise pytest.UsageError("--simulator goes with --gpu")
         null_libraries.install_for_torch() if config.getoption("--torch") else null_libraries.install()

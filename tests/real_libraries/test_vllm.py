@@ -134,3 +134,18 @@ def test_a_short_or_missing_file_fails_its_job(offload):
     assert [os.path.exists(path) for path in offload.paths] == [False, True]
     assert offload.load([4, 5, 6, 7]) and not offload.succeeded()
     assert offload.store([0, 1, 2, 3]) and offload.succeeded() and offload.load([4, 5, 6, 7]) and offload.succeeded()
+
+
+@pytest.mark.parametrize(("counts", "layers", "firsts"), [((5,), (3,), (1,)), ((2, 0, 3), (1, 2, 2), (0, 0, 7))])
+def test_partial_files_and_groups_are_laid_out_as_vllm_lays_them_out(offload, monkeypatch, counts, layers, firsts):
+    from vllm.v1.kv_offload import base
+    from vllm.v1.kv_offload.fs.worker import FSOffloadingWorker
+
+    sizes = np.repeat([64, 128, 32][: len(counts)], np.multiply(counts, layers)).astype("uint64")
+    pointers = base.DevicePointers(4096 * np.arange(1, len(sizes) + 1, dtype="uint64"), sizes, counts, layers, firsts)
+    keys, started = [base.make_offload_key(bytes([number]) * 8, 0) for number in range(3)], []
+    monkeypatch.setattr(offload.worker, "_start", lambda files, *_: started.append((*files[:2], files.table.tolist())))
+    totals = [
+        kind._submit_io(offload.worker, pointers, keys, True) for kind in (type(offload.worker), FSOffloadingWorker)
+    ]
+    assert started[0] == started[1] and totals == [(None, sizes.sum())] * 2
