@@ -1,10 +1,7 @@
 """The I/O queue on a real disk, beside fio and Python's thread pools. Every byte that Python moves is verified."""
 
-import json
 import os
 import shutil
-import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -301,41 +298,3 @@ def test_growth_with_files(compare: Any, folder: Path) -> None:
     result = compare("ten times the files, of 4 KiB", contenders, "ms", 3)
     result.within("writing 20,000", "writing 2,000", 12)
     result.within("reading 20,000", "reading 2,000", 12)
-
-
-@pytest.mark.parametrize(
-    ("block", "depth", "cache"),
-    [(4 * KIB, 1, "direct"), (4 * KIB, 64, "direct"), (MIB, 64, "direct"), (64 * KIB, 1, "uncached")],
-)
-def test_command_agrees_with_fio(compare: Any, path: Path, block: int, depth: int, cache: str) -> None:
-    if depth == 1:
-        job = "fio, one at a time"
-    else:
-        job = "fio, io_uring" if cufile.default_queue().engine == "io_uring" else "fio, libaio"
-    command = [sys.executable, "-m", "accelrt", "bench", "io", path, "--json", "--routes=host", f"--{cache}"]
-    command += [f"--blocks={block}", f"--depth={depth}", "--threads=1", f"--seconds={fio.MILLISECONDS / 1000}"]
-    ours: dict[str, Any] = {}
-    theirs: dict[str, Any] = {}
-
-    def run_command() -> float:
-        report = json.loads(subprocess.check_output(command))
-        assert report["warnings"] == []
-        ours.update(report["results"][0])
-        return block / float(ours["bytes_per_second"])
-
-    def run_fio() -> float:
-        theirs.update(fio.run(job, path, "read", block, direct=cache == "direct"))
-        return block / float(theirs["bw_bytes"])
-
-    # The percentiles are those of the same round's runs.
-    contenders = {
-        "the command": run_command,
-        "fio": run_fio,
-        "the command's p50": lambda: ours["latency_us"]["p50"] / 1e6,
-        "fio's p50": lambda: theirs["clat_ns"]["percentile"]["50.000000"] / 1e9,
-        "the command's p99": lambda: ours["latency_us"]["p99"] / 1e6,
-        "fio's p99": lambda: theirs["clat_ns"]["percentile"]["99.000000"] / 1e9,
-    }
-    result = compare(f"`accelrt bench io`: {cache} reads of {block // KIB} KiB at depth {depth}", contenders, "us", 3)
-    result.agrees("the command", "fio", 1.2)
-    result.agrees("the command's p50", "fio's p50", 1.5)

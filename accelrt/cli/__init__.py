@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 import accelrt
-from accelrt.cli import _bench_calls, _bench_io, _bench_neuron, _check, _doctor, _inspect
+from accelrt.cli import _bench_calls, _bench_copy, _bench_io, _bench_neuron, _check, _doctor, _inspect
 from accelrt.cli._text import printable
 
 __all__ = ["main"]
@@ -19,13 +19,14 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="accelrt", description=__doc__, parents=[json_flag])
     parser.add_argument("--version", action="version", version=f"accelrt {accelrt.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    benches = commands.add_parser("bench", help="measure file I/O, a call or a Neuron model", parents=[json_flag])
+    benches = commands.add_parser("bench", help="measure file I/O, copies, calls or a model", parents=[json_flag])
     kinds = benches.add_subparsers(required=True, metavar="KIND")
     for group, name, module in (
         (commands, "doctor", _doctor),
         (commands, "check", _check),
         (commands, "inspect", _inspect),
         (kinds, "io", _bench_io),
+        (kinds, "copy", _bench_copy),
         (kinds, "calls", _bench_calls),
         (kinds, "neuron", _bench_neuron),
     ):

@@ -1,24 +1,33 @@
 """One measurement of `accelrt bench io`."""
 
+import mmap
 import os
 import resource
 import time
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack
-from itertools import cycle
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from threading import Event
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from accelrt import cufile
-from accelrt.cli._io_jobs import BatchedJob, BlockingJob, QueuedJob
+import accelrt
+from accelrt import cuda, cufile
+from accelrt.cli._io_client import Client, Tally
+from accelrt.cli._io_verify import verify
 
-Job = BatchedJob | BlockingJob | QueuedJob
-_MOST_OFFSETS = 1 << 20
-_BATCHED_BELOW = 128 << 10
+_PERCENTILES = {"p50": 0.5, "p90": 0.9, "p99": 0.99, "p999": 0.999}
+_MOST_BYTES = 1 << 30  # in flight for one thread
+_PIECE_BYTES = 1 << 20  # a queue cuts a larger request into pieces, and its depth counts those
+_QUEUE_DEPTH_LIMIT = 1024
+_SPARES = 64
+_SPARE_BYTES = 4 << 20
+_GPU_PAGE = 64 << 10
+_ENDLESS = 1 << 62
 
 
 class Case(NamedTuple):
@@ -34,69 +43,173 @@ class Case(NamedTuple):
         return self.route.startswith("device")
 
 
-def open_route(path: Path, case: Case, device: int) -> cufile.File:
+class Settings(NamedTuple):
+    """What the cases of one command have in common."""
+
+    pattern: str
+    mix: float | None
+    engine: str
+    seconds: float
+    device: int
+    register: bool
+    verify: bool
+
+
+@dataclass
+class _Thread:
+    client: Client
+    buffers: Any
+    share: range
+    repeats_another: bool
+    made: int = 0
+    tally: Tally = field(default_factory=Tally)
+
+    def warm_up(self, deadline: int) -> None:
+        """The first requests start threads and allocate staging buffers."""
+        self.made = self.client.run(Tally(), 0, len(self.buffers), deadline)
+
+    def run(self, once: bool, deadline: int) -> None:
+        self.made += self.client.run(self.tally, self.made, len(self.share) if once else _ENDLESS, deadline)
+
+    def verify(self) -> int:
+        return 0 if self.repeats_another else verify(self.client, self.buffers, min(self.made, len(self.share)))
+
+
+class Load(NamedTuple):
+    case: Case
+    settings: Settings
+    files: list[cufile.File]
+    threads: list[_Thread]
+    engine: Callable[[], str]
+    registered: bool
+
+
+def _open(path: Path, case: Case, device: int) -> cufile.File:
     mode, direct = "r" if case.operation == "read" else "r+", case.cache == "direct"
     if case.on_device:
-        return cufile.File(path, mode, case.route.removeprefix("device-"), device, direct=direct)
-    return cufile.File(path, mode, "posix", direct=direct)
+        return cufile.File(path, mode, case.route.removeprefix("device-"), device, direct=direct, cached=not direct)
+    return cufile.File(path, mode, "posix", direct=direct, cached=not direct)
 
 
-def _offsets(size: int, case: Case) -> list[list[int]]:
-    """Each thread's share of the blocks, in a random order. They repeat only if there are more threads than blocks."""
-    blocks = size // case.block
-    chosen = np.random.default_rng(0).choice(blocks, min(blocks, _MOST_OFFSETS), replace=False) * case.block
-    chosen = np.resize(chosen, max(len(chosen), case.threads))
-    return [share.tolist() for share in np.array_split(chosen, case.threads)]
+def _buffers(count: int, block: int, device: int | None) -> Any:
+    host = np.frombuffer(mmap.mmap(-1, count * block, mmap.MAP_PRIVATE), "uint8").reshape(count, block)
+    host[:] = np.frombuffer(np.random.default_rng().bytes(block), "uint8")
+    if device is None:
+        return host
+    room = cuda.empty(host.size + _GPU_PAGE, "uint8", device)
+    aligned = room[-room.ptr % _GPU_PAGE :][: host.size].reshape(count, block)
+    cuda.copy(aligned, host)
+    return aligned
 
 
-def _evict(file: cufile.File) -> None:
+def _register(buffers: cuda.Array) -> cufile.Registration:
+    try:
+        return cufile.register(buffers)
+    except accelrt.Error as error:
+        raise accelrt.Unsupported(f"{error}. --no-register measures without registering the buffers") from None
+
+
+@contextmanager
+def prepare(paths: Sequence[Path], length: int, case: Case, settings: Settings) -> Iterator[Load]:
+    """Each thread gets a stretch of the blocks. Two have the same block only if there are more threads than blocks."""
+    file_blocks, queued = length // case.block, case.depth > 1
+    blocks, pieces = len(paths) * file_blocks, -(-case.block // _PIECE_BYTES)
+    depth = min(case.depth, max(2, _MOST_BYTES // case.block))
+    spares = min(_SPARES, _SPARE_BYTES // case.block) if queued and pieces == 1 else 0
+    read_share = float(case.operation == "read") if settings.mix is None else settings.mix
+    registered = case.route == "device-cufile" and settings.register
+    with ExitStack() as stack:
+        files = [stack.enter_context(_open(path, case, settings.device)) for path in paths]
+        threads, queue, sharers = [], None, min(case.threads, blocks)
+        for number in range(case.threads):
+            share = range(number % sharers * blocks // sharers, (number % sharers + 1) * blocks // sharers)
+            buffers = _buffers(depth + spares, case.block, settings.device if case.on_device else None)
+            if registered:
+                stack.enter_context(_register(buffers))
+            if queued:
+                queue = stack.enter_context(cufile.Queue(min(depth * pieces, _QUEUE_DEPTH_LIMIT), settings.engine))
+            client = Client(files, file_blocks, share, buffers, queue, depth, settings.pattern == "random", read_share)
+            threads.append(_Thread(client, buffers, share, number >= sharers))
+        yield Load(case, settings, files, threads, lambda: queue.engine if queue else "blocking", registered)
+
+
+def _evict(file: cufile.File, pattern: str) -> None:
     os.fdatasync(file.fileno())  # dirty pages would stay
     os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)  # or reading ahead would cache the other blocks
+    # Between random blocks, reading ahead would cache the others.
+    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM if pattern == "random" else os.POSIX_FADV_SEQUENTIAL)
 
 
-def _storage_bytes(operation: str) -> int:
+def _on_each(pool: ThreadPoolExecutor, threads: Sequence[_Thread], work: Callable[[_Thread], Any]) -> list[Any]:
+    try:
+        return [future.result() for future in as_completed([pool.submit(work, thread) for thread in threads])]
+    except BaseException:
+        for thread in threads:
+            thread.client.stop()
+        raise
+
+
+def _usage() -> Counter[str]:
     usage = resource.getrusage(resource.RUSAGE_SELF)
-    return 512 * (usage.ru_inblock if operation == "read" else usage.ru_oublock)
+    return Counter(
+        nanoseconds=time.monotonic_ns(),
+        cpu_nanoseconds=time.process_time_ns(),
+        read=512 * usage.ru_inblock,
+        write=512 * usage.ru_oublock,
+    )
 
 
-def _run_pass(jobs: Sequence[Job], offsets: Sequence[Iterator[int]], seconds: float) -> int:
-    """Until the time or the offsets run out. Returns the number of requests."""
-    stop = Event()
-    with ThreadPoolExecutor(len(jobs)) as pool:
+def _percentiles(tallies: Sequence[Tally]) -> dict[str, float]:
+    latencies: Counter[int] = Counter()
+    for tally in tallies:
+        latencies.update(tally.latencies())
+    times = sorted(latencies)
+    up_to = np.cumsum([latencies[each] for each in times])
+    return {name: round(times[up_to.searchsorted(rank * up_to[-1])] / 1000, 2) for name, rank in _PERCENTILES.items()}
+
+
+def _run_passes(pool: ThreadPoolExecutor, load: Load) -> Counter[str]:
+    """Returns what they used. An uncached pass ends once it has been to every block."""
+    case, duration = load.case, max(int(load.settings.seconds * 1e9), 1)
+    uncached, written = case.cache == "uncached", [] if case.operation == "read" else load.files
+    used: Counter[str] = Counter()
+    _on_each(pool, load.threads, partial(_Thread.warm_up, deadline=time.monotonic_ns() + duration))
+    for file in written:
+        file.sync()
+    while used["nanoseconds"] < duration:
+        # A direct write would otherwise be timed dropping the cached copy of its block.
+        for file in load.files if uncached else written if case.cache == "direct" else ():
+            _evict(file, load.settings.pattern)
+        before = _usage()
+        deadline = before["nanoseconds"] + duration - used["nanoseconds"]
+        _on_each(pool, load.threads, partial(_Thread.run, once=uncached, deadline=deadline))
+        for file in written:
+            file.sync()
+        used += _usage() - before
+    return used
+
+
+def measure(load: Load) -> dict[str, Any]:
+    case = load.case
+    with ThreadPoolExecutor(case.threads) as pool:
+        used = _run_passes(pool, load)
         try:
-            futures = [pool.submit(job.run, share, stop) for job, share in zip(jobs, offsets, strict=True)]
-            wait(futures, seconds)
-        finally:
-            stop.set()
-    return sum(future.result() for future in futures)
-
-
-def measure(file: cufile.File, case: Case, engine: str, seconds: float, device: int) -> dict[str, Any]:
-    shares, uncached = _offsets(file.size, case), case.cache == "uncached"
-    work = file, case.operation, case.block, device if case.on_device else None
-    with ExitStack() as stack:
-        queues = [stack.enter_context(cufile.Queue(case.depth, engine)) for _ in shares if case.depth > 1]
-        kind = BatchedJob if case.block < _BATCHED_BELOW else QueuedJob
-        jobs: Sequence[Job] = [kind(*work, queue) for queue in queues] or [BlockingJob(*work) for _ in shares]
-        requests, elapsed, stored_before = 0, 0.0, _storage_bytes(case.operation)
-        while elapsed < seconds:
-            if uncached:
-                _evict(file)
-            offsets = [iter(share) if uncached else cycle(share) for share in shares]
-            began = time.perf_counter()
-            requests += _run_pass(jobs, offsets, seconds - elapsed)
-            if case.operation == "write":
-                file.sync()
-            elapsed += time.perf_counter() - began
-        stored = _storage_bytes(case.operation) - stored_before
-        engine_used = queues[0].engine if queues else "blocking"
-    latencies = np.concatenate([job.latencies for job in jobs])
+            verified = sum(_on_each(pool, load.threads, _Thread.verify)) if load.settings.verify else 0
+        except accelrt.Error as error:
+            raise accelrt.Error(f"{error}, by the {case.route} route") from None
+    tallies, seconds = [thread.tally for thread in load.threads], used["nanoseconds"] / 1e9
+    requests = sum(tally.requests for tally in tallies)
+    stored = used["read"] + used["write"] if case.operation == "mixed" else used[case.operation]
     return {
-        "engine": engine_used,
-        "bytes_per_second": round(requests * case.block / elapsed),
-        "requests_per_second": round(requests / elapsed),
-        "latency_us": {f"p{rank}": round(float(np.percentile(latencies, rank)) / 1000, 2) for rank in (50, 90, 99)},
-        "latency_samples": len(latencies),
+        "engine": load.engine(),
+        "registered": load.registered,
+        "bytes_per_second": round(requests * case.block / seconds),
+        "requests_per_second": round(requests / seconds),
+        "seconds": round(seconds, 6),
+        "cpu_seconds": round(used["cpu_nanoseconds"] / 1e9, 6),
+        "latency_us": _percentiles(tallies),
+        "latency_samples": requests,
+        "read_share": round(1 - sum(tally.writes for tally in tallies) / requests, 4),
         "storage_ratio": round(stored / (requests * case.block), 3),
+        "verified_bytes": verified,
     }

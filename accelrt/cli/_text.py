@@ -25,20 +25,46 @@ def size(text: str) -> int:
     return nbytes
 
 
+def sizes(text: str) -> list[int]:
+    return list(dict.fromkeys(map(size, text.split(","))))
+
+
+def share(text: str) -> float:
+    match = re.fullmatch(r"(\d+\.?\d*|\.\d+)(%?)", text.strip())
+    if not match or float(match[1]) > 100:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a share, such as 0.7 or 70%")
+    return float(match[1]) / (100 if match[2] or float(match[1]) > 1 else 1)
+
+
 def seconds(text: str) -> float:
     if not 0 < float(text) <= 86400:
         raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
     return float(text)
 
 
-def counts(what: str, limit: int) -> Callable[[str], list[int]]:
+def count(what: str, limit: int, least: int = 1) -> Callable[[str], int]:
+    def number(text: str) -> int:
+        if not least <= int(text) <= limit:
+            raise argparse.ArgumentTypeError(f"{what} must be from {least} to {limit}")
+        return int(text)
+
+    return number
+
+
+def counts(what: str, limit: int, least: int = 1) -> Callable[[str], list[int]]:
     def numbers(text: str) -> list[int]:
-        found = [int(part) for part in text.split(",")]
-        if not all(1 <= count <= limit for count in found):
-            raise argparse.ArgumentTypeError(f"{what} must be from 1 to {limit}")
-        return found
+        return list(dict.fromkeys(map(count(what, limit, least), text.split(","))))
 
     return numbers
+
+
+def among(what: str, known: Sequence[str]) -> Callable[[str], list[str]]:
+    def names(text: str) -> list[str]:
+        if not set(text.split(",")) <= set(known):
+            raise argparse.ArgumentTypeError(f"{what} must be among {', '.join(known)}")
+        return list(dict.fromkeys(text.split(",")))
+
+    return names
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:

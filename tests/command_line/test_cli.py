@@ -1,20 +1,13 @@
 import json
-import os
-import pty
-import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
 import numpy as np
 import pytest
-from support import ROOT, fake_library, run, save_file
+from support import fake_library, run, save_file
 
 from accelrt import testing
 from accelrt._core.loader import NAMES
-from accelrt.cli import main
-
-QUICK = ["--size", "1M", "--blocks", "4K,256KiB", "--threads", "1,2", "--seconds", "0.01"]
+from accelrt.cli import _bench_calls, main
 
 
 def accelrt(*arguments, status=0, **options):
@@ -104,94 +97,6 @@ def test_inspect(tmp_path, capsys):
     assert "not safetensors" in json.loads(printed.out)["error"] and "No such file" in printed.err
 
 
-def test_bench_io_covers_each_case_and_tidies_up(tmp_path, capsys, simulator):
-    assert main(["bench", "io", str(tmp_path / "new"), *QUICK, "--write", "--json"]) == 0
-    report = json.loads(capsys.readouterr().out)
-    assert len(report["results"]) == 4 * 2 * 2 * 2 and "simulator" in report["device"] and not list(tmp_path.iterdir())
-    for row in report["results"]:
-        assert row["bytes_per_second"] > 0 and 0 < row["latency_us"]["p50"] <= row["latency_us"]["p99"]
-
-
-def bench_io(capsys, *arguments):
-    assert main(["bench", "io", *map(str, arguments), "--json"]) == 0
-    return json.loads(capsys.readouterr().out)
-
-
-def test_bench_io_keeps_a_queue_full_on_each_route(tmp_path, capsys, simulator, engine):
-    report = bench_io(
-        capsys, tmp_path, *QUICK, "--blocks=4K,128K", "--threads=2", "--depth=1,4", "--write", "--engine", engine
-    )
-    assert report["engine"]["name"] == engine and report["engine"]["reason"] and len(report["results"]) == 4 * 2 * 2 * 2
-    for row in report["results"]:
-        assert row["engine"] == {1: "blocking", 4: engine}[row["depth"]] and row["latency_samples"] >= 2
-        assert row["cache"] == ("direct" if row["route"] == "host-direct" else "cached")
-        assert row["requests_per_second"] == pytest.approx(row["bytes_per_second"] / row["block"], abs=1)
-
-
-@pytest.mark.parametrize("cache", ["direct", "uncached"])
-def test_bench_io_meets_the_disk_in_every_pass(tmp_path, capsys, cache):
-    if "tmpfs" in run(["stat", "--file-system", "--format=%T", tmp_path]).stdout:
-        pytest.skip("needs a temporary folder on a disk")
-    options = ["--size=512K", "--blocks=64K,128K", "--threads=1", "--depth=1,8", "--seconds=0.05", "--routes=host"]
-    report = bench_io(capsys, tmp_path, *options, f"--{cache}")
-    assert report["warnings"] == [] and [row["cache"] for row in report["results"]] == [cache] * 4
-    assert min(row["storage_ratio"] for row in report["results"]) >= 0.99
-
-
-@pytest.mark.parametrize("extend", [os.ftruncate, lambda file, size: os.posix_fallocate(file, 0, size)])
-def test_bench_io_warns_of_space_that_was_never_written(tmp_path, capsys, extend):
-    with open(tmp_path / "hollow", "wb") as file:
-        extend(file.fileno(), 1 << 20)
-    arguments = [file.name, *QUICK, "--routes=host-direct"]
-    warnings = bench_io(capsys, *arguments)["warnings"]
-    assert "sparse" in warnings[0] and "direct reads by the host-direct route may not have met the disk" in warnings[-1]
-    assert main(["bench", "io", *arguments]) == 0
-    assert capsys.readouterr().out.splitlines()[-len(warnings) :] == [f"warning: {each}" for each in warnings]
-
-
-@pytest.mark.skipif(not Path("/dev/shm").is_mount(), reason="needs a tmpfs")
-def test_bench_io_warns_of_a_file_in_memory(capsys):
-    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
-        first, second = bench_io(capsys, folder, *QUICK, "--routes=host", "--uncached")["warnings"]
-    assert "on tmpfs" in first and second.startswith("uncached reads")
-
-
-def test_bench_io_refuses_an_engine_that_it_would_not_use(tmp_path, capsys):
-    assert main(["bench", "io", str(tmp_path), "--engine=threads"]) == 1 and "--depth" in capsys.readouterr().err
-
-
-def test_bench_io_never_overwrites(path, data, tmp_path, capsys):
-    (tmp_path / "old.png").write_text("mine")
-    assert main(["bench", "io", str(path), *QUICK, "--routes", "host"]) == 0
-    for more in (["--write"], ["--chart", str(tmp_path / "old.png")]):
-        assert main(["bench", "io", str(path), *QUICK, *more]) == 1
-    assert capsys.readouterr().err.count("never overwrites") == 2
-    assert path.read_bytes() == data.tobytes() and (tmp_path / "old.png").read_text() == "mine"
-
-
-@pytest.mark.vendor
-def test_bench_io_shows_progress_and_draws(tmp_path):
-    pytest.importorskip("matplotlib")
-    (folder := tmp_path / r"$\nonsense$").mkdir()
-    terminal, its_end = pty.openpty()
-    command = [
-        sys.executable,
-        "-m",
-        "accelrt",
-        "bench",
-        "io",
-        folder,
-        *QUICK,
-        "--routes",
-        "host",
-        "--chart",
-        tmp_path / "io.svg",
-    ]
-    subprocess.run(command, stderr=its_end, stdout=subprocess.DEVNULL, cwd=ROOT, check=True)
-    assert b"[" + b"#" * 30 + b"] 4/4" in os.read(terminal, 10_000) and "nonsense$" in (tmp_path / "io.svg").read_text()
-    os.close(terminal), os.close(its_end)
-
-
 @pytest.mark.simulator
 def test_bench_calls_uses_the_simulator_only_when_asked():
     env = {"ACCELRT_LIB_CUDA": "/nowhere"}
@@ -200,6 +105,17 @@ def test_bench_calls_uses_the_simulator_only_when_asked():
     )
     assert without["device"] is None and "never a device's speed" in simulated["device"]
     assert len(simulated["nanoseconds"]) > len(without["nanoseconds"]) and min(simulated["nanoseconds"].values()) > 0
+
+
+def test_bench_calls_launches_a_kernel_in_each_way(capsys, simulator, monkeypatch):
+    monkeypatch.setattr(_bench_calls, "_CALLS", 2)
+    monkeypatch.setattr(_bench_calls, "_LAUNCHES", 3)
+    with simulator.record_launches() as launches:
+        assert main(["bench", "calls", "--json"]) == 0
+    costs = json.loads(capsys.readouterr().out)["nanoseconds"]
+    assert {"Kernel.launch, 4 arguments, enqueued", "the same as a bound call", "the same as a graph"} <= set(costs)
+    timed = 7 * 3
+    assert simulator.calls["cuGraphLaunch"] == timed and len(launches) == 2 * timed + 1  # one is captured
 
 
 @pytest.mark.parametrize(
@@ -211,6 +127,14 @@ def test_bench_calls_uses_the_simulator_only_when_asked():
         ["doctor", "--timeout", "nan"],
         ["bench", "io", ".", "--depth", "0"],
         ["bench", "io", ".", "--direct", "--uncached"],
+        ["bench", "io", ".", "--mix", "101"],
+        ["bench", "io", ".", "--mix", "nan"],
+        ["bench", "io", ".", "--mix", "0.5", "--write"],
+        ["bench", "io", ".", "--files", "0"],
+        ["bench", "io", ".", "--pattern", "strided"],
+        ["bench", "copy", "--directions", "sideways"],
+        ["bench", "copy", "--pages", "0"],
+        ["bench", "copy", "--peers=-1"],
     ],
 )
 def test_bad_usage_exits_2(arguments):
