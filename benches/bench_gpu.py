@@ -22,6 +22,7 @@ import accelrt
 from accelrt import cublas, cuda, cufile, nvrtc, safetensors, testing
 
 Step = Callable[[], object]
+KVIKIO = "KvikIO at its best thread count"
 SIMULATED = accelrt.load("cuda").simulated
 
 
@@ -177,18 +178,45 @@ def checkpoint(tmp_path: Path) -> Iterator[Path]:
     path.unlink()
 
 
-def race_once(compare: Any, title: str, steps: dict[str, Step], stream: cuda.Stream) -> Any:
-    """Each step starts with no cached device memory, and what it returns is freed after the clock stops."""
+def race_once(
+    compare: Any,
+    title: str,
+    steps: dict[str, Step],
+    stream: cuda.Stream,
+    prepare: Callable[[str], object] | None = None,
+) -> Any:
+    """Each step starts with no cached device memory, and what it returns is freed after the clock stops.
 
-    def once(step: Step) -> Any:
+    `prepare` is given a step's name before the clock starts.
+    """
+
+    def once(name: str) -> Any:
+        def before() -> None:
+            if prepare:
+                prepare(name)
+            if torch:
+                torch.cuda.empty_cache()
+
         def run() -> object:
-            result = step()
+            result = steps[name]()
             finish(stream)
             return result
 
-        return timed(run, before=torch.cuda.empty_cache if torch else None)
+        return timed(run, before=before)
 
-    return compare(title, {name: once(step) for name, step in steps.items()}, "ms", 5)
+    return compare(title, {name: once(name) for name in steps}, "ms", 5)
+
+
+def tune_kvikio(stack: ExitStack, step: Step, before: Step | None = None) -> None:
+    """Until the stack closes, KvikIO has the number of threads with which it does the step fastest."""
+    defaults = import_module("kvikio.defaults")
+    stack.callback(defaults.set, "num_threads", defaults.get("num_threads"))
+
+    def seconds_with(threads: int) -> float:
+        defaults.set("num_threads", threads)
+        return float(min(timed(step, before=before)() for _ in range(3)))
+
+    defaults.set("num_threads", min((1, 4, 8, 16), key=seconds_with))
 
 
 @pytest.fixture(params=["posix", "cufile"])
@@ -212,7 +240,7 @@ def test_file_to_device(compare: Any, stream: cuda.Stream, backend: str, checkpo
         result = race_once(compare, title, steps, stream)
     assert np.array_equal(target.numpy(), np.fromfile(checkpoint, "uint8"))
     if not SIMULATED:
-        result.faster("accelrt File.read", "a bare pinned copy", 0.8)
+        result.faster("accelrt File.read", "a bare pinned copy", 0.9)
 
 
 def with_fastsafetensors(path: Path) -> dict[str, Any]:
@@ -264,10 +292,13 @@ def test_checkpoint_to_device(compare: Any, stream: cuda.Stream, checkpoint: Pat
 @pytest.mark.skipif(SIMULATED or not find_spec("kvikio"), reason="needs KvikIO with a GPU")
 def test_file_to_device_beside_kvikio(compare: Any, stream: cuda.Stream, checkpoint: Path) -> None:
     ours, theirs = (cuda.empty(checkpoint.stat().st_size, "uint8") for _ in range(2))
-    with cufile.File(checkpoint, device=0) as file, peer("kvikio").CuFile(checkpoint, "r") as handle:
-        steps: dict[str, Step] = {"accelrt": lambda: file.read(ours), "KvikIO": lambda: handle.read(theirs)}
+    with ExitStack() as stack:
+        file = stack.enter_context(cufile.File(checkpoint, device=0))
+        handle = stack.enter_context(peer("kvikio").CuFile(checkpoint, "r"))
+        steps: dict[str, Step] = {"accelrt": lambda: file.read(ours), KVIKIO: lambda: handle.read(theirs)}
+        tune_kvikio(stack, steps[KVIKIO])
         title = f"{ours.nbytes >> 20} MiB from a cached file to the device; accelrt takes the {file.route} route"
-        race_once(compare, title, steps, stream).faster("accelrt", "KvikIO")
+        race_once(compare, title, steps, stream).faster("accelrt", KVIKIO, 1)
     assert np.array_equal(ours.numpy(), theirs.numpy())
 
 
@@ -297,21 +328,16 @@ def test_pages(compare: Any, stream: cuda.Stream, tmp_path: Path, direction: str
             "a bare pinned copy": lambda: cuda.copy(spare, pinned) if reading else cuda.copy(pinned, spare),
         }
         if kvikio := peer("kvikio"):
-            their_pages, defaults = pages_of("KvikIO"), import_module("kvikio.defaults")
+            their_pages = pages_of("KvikIO")
             handle = stack.enter_context(kvikio.CuFile(paths["KvikIO"], "r+"))
-            stack.callback(defaults.set, "num_threads", defaults.get("num_threads"))
             start = handle.pread if reading else handle.pwrite
 
             def with_kvikio() -> None:
                 for future in [start(page, file_offset=offset) for page, offset in their_pages]:
                     future.get()
 
-            def seconds_with(threads: int) -> float:
-                defaults.set("num_threads", threads)
-                return float(min(timed(with_kvikio)() for _ in range(3)))
-
-            defaults.set("num_threads", min((1, 4, 8, 16), key=seconds_with))
-            steps["KvikIO at its best thread count"] = with_kvikio
+            tune_kvikio(stack, with_kvikio)
+            steps[KVIKIO] = with_kvikio
         title = f"{count} scattered pages {direction} the device, of {page_kib} KiB, by the {file.route} route"
         result = race_once(compare, title, steps, stream)
     for name, pool in pools.items():
@@ -319,4 +345,4 @@ def test_pages(compare: Any, stream: cuda.Stream, tmp_path: Path, direction: str
         assert np.array_equal(pool.numpy(), expected) and np.array_equal(in_file, expected), name
         paths[name].unlink()
     for name in [] if SIMULATED else list(steps)[1:]:
-        result.faster("accelrt", name, 1 if "KvikIO" in name else None)
+        result.faster("accelrt", name, 1 if name == KVIKIO else None)

@@ -1,12 +1,14 @@
 """The steps of a decode loop and of a KV cache on a real GPU: pytest benches --gpu -k serving"""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pytest
-from bench_gpu import SIMULATED, Step, race, race_once, torch, torch_graph
+from bench_gpu import KVIKIO, SIMULATED, Step, peer, race, race_once, torch, torch_graph, tune_kvikio
 
 from accelrt import cublas, cuda, cufile
 
@@ -72,50 +74,83 @@ def test_a_graphs_launch(compare: Any, count: int) -> None:
 
 @pytest.mark.parametrize("direction", ["to", "from"])
 def test_pages_by_path(compare: Any, tmp_path: Path, direction: str) -> None:
-    """As vLLM stores a KV cache: each file has a few scattered pages. The files are in the page cache."""
-    files, each, size, ours = 2 if SIMULATED else 256, 32, 32 << 10, cuda.Stream()
+    """As vLLM stores a KV cache: each file has a few scattered pages. Reads find their files in the page cache.
+
+    Each contender has a pool and files of its own, and a write makes new files. The bare copy is in one piece.
+    """
+    files, each, size, ours, reading = 2 if SIMULATED else 256, 32, 32 << 10, cuda.Stream(), direction == "to"
     random = np.random.default_rng(0)
     pages, values = random.permutation(files * each).reshape(files, each), random.bytes(files * each * size)
     expected = np.frombuffer(values, "uint8").reshape(-1, size)
-    pool, spare, pinned = cuda.to_device(expected), cuda.to_device(expected), cuda.empty_pinned(expected.shape, "uint8")
-    paths = [tmp_path / f"{number}.bin" for number in range(files)]
-    requests = [
-        (path, pool[page], place * size)
-        for path, row in zip(paths, pages, strict=True)
-        for place, page in enumerate(row)
-    ]
-    with cufile.Queue() as queue, ThreadPoolExecutor(8) as threads:
-        queue.write(requests).result()
-        if direction == "to":
-            pool.fill(0)
-        steps: dict[str, Step] = {
-            "accelrt": lambda: (queue.read if direction == "to" else queue.write)(requests).result(),
-            "a bare pinned copy": lambda: cuda.copy(spare, pinned) if direction == "to" else cuda.copy(pinned, spare),
-        }
-        if torch:
-            steps["torch and a thread pool"] = by_a_thread_pool(threads, expected, pages, paths, direction)
+    ways = {"accelrt": by_accelrt}
+    if torch:
+        ways["torch and a thread pool"] = by_a_thread_pool
+    if peer("kvikio"):
+        ways[KVIKIO] = by_kvikio
+    pools = {name: cuda.to_device(~expected if reading else expected) for name in ways}
+    paths = {name: [tmp_path / f"{way.__name__}-{n}.bin" for n in range(files)] for name, way in ways.items()}
+    for name in ways if reading else ():
+        for path, row in zip(paths[name], pages, strict=True):
+            expected[row].tofile(path)
+
+    def prepare(name: str) -> None:
+        for path in () if reading else paths.get(name, ()):
+            path.unlink(missing_ok=True)
+
+    spare, pinned = cuda.empty(expected.shape, "uint8"), cuda.empty_pinned(expected.shape, "uint8")
+    with ExitStack() as stack:
+        steps = {name: way(stack, paths[name], pools[name], pages, reading) for name, way in ways.items()}
+        steps["a bare pinned copy"] = lambda: cuda.copy(spare, pinned) if reading else cuda.copy(pinned, spare)
+        if KVIKIO in steps:
+            tune_kvikio(stack, steps[KVIKIO], partial(prepare, KVIKIO))
         title = f"{files} files of {each} pages of 32 KiB, by path, {direction} the device"
-        against_each_peer(race_once(compare, title, steps, ours))
-    assert np.array_equal(pool.numpy(), expected)
-    for path, row in zip(paths, pages, strict=True):
-        assert path.read_bytes() == expected[row].tobytes()
-        path.unlink()
+        result = race_once(compare, title, steps, ours, prepare)
+    for name, pool in pools.items():
+        assert np.array_equal(pool.numpy(), expected), name
+        for path, row in zip(paths[name], pages, strict=True):
+            assert path.read_bytes() == expected[row].tobytes(), name
+            path.unlink()
+    for name in [] if SIMULATED else list(steps)[1:]:
+        result.faster("accelrt", name, {KVIKIO: 1, "a bare pinned copy": 0.7}.get(name))
 
 
-def by_a_thread_pool(threads: ThreadPoolExecutor, values: Any, pages: Any, paths: list[Path], direction: str) -> Step:
-    pool, index = torch.from_numpy(values.copy()).cuda(), torch.from_numpy(pages.reshape(-1)).cuda()
-    staged = torch.empty(values.shape, dtype=torch.uint8).pin_memory()
+def by_accelrt(stack: ExitStack, paths: list[Path], pool: cuda.Array, pages: Any, reading: bool) -> Step:
+    queue = stack.enter_context(cufile.Queue())
+    submit = queue.read_pages if reading else queue.write_pages
+    return lambda: submit(paths, pool, pages).result()
+
+
+def by_kvikio(stack: ExitStack, paths: list[Path], pool: cuda.Array, pages: Any, reading: bool) -> Step:
+    kvikio, views = peer("kvikio"), [[pool[page] for page in row] for row in pages]
+
+    def step() -> None:
+        with ExitStack() as opened:
+            futures = []
+            for path, row in zip(paths, views, strict=True):
+                handle = opened.enter_context(kvikio.CuFile(path, "r" if reading else "w"))
+                start = handle.pread if reading else handle.pwrite
+                futures += [start(page, file_offset=place * page.nbytes) for place, page in enumerate(row)]
+            for future in futures:
+                future.get()
+
+    return step
+
+
+def by_a_thread_pool(stack: ExitStack, paths: list[Path], pool: cuda.Array, pages: Any, reading: bool) -> Step:
+    threads = stack.enter_context(ThreadPoolExecutor(8))
+    tensor, index = torch.from_dlpack(pool), torch.from_numpy(pages.reshape(-1)).cuda()
+    staged = torch.empty(pool.shape, dtype=torch.uint8).pin_memory()
     parts = staged.numpy().reshape(len(paths), -1)
 
     def move(path: Path, part: Any) -> None:
-        with path.open("rb" if direction == "to" else "wb", buffering=0) as file:
-            file.readinto(part) if direction == "to" else file.write(part)
+        with path.open("rb" if reading else "wb", buffering=0) as file:
+            file.readinto(part) if reading else file.write(part)
 
     def step() -> None:
-        if direction == "from":
-            staged.copy_(pool[index])
+        if not reading:
+            staged.copy_(tensor[index])
         list(threads.map(move, paths, parts))
-        if direction == "to":
-            pool.index_copy_(0, index, staged.cuda(non_blocking=True))
+        if reading:
+            tensor.index_copy_(0, index, staged.cuda(non_blocking=True))
 
     return step

@@ -23,29 +23,24 @@ class BlockStore:
 
     def __init__(self, queue: cufile.Queue, folder: Path, pool: Any) -> None:
         self.queue, self.folder = queue, folder
-        self.pool = cuda.view(pool)  # taken once, so that no request has to ask torch
+        whole = cuda.view(pool)  # taken once, so that no call has to ask torch
+        self.layers = [whole[layer] for layer in range(len(whole))]
+        self.block_bytes = whole[:, 0].nbytes
 
     async def offload(self, blocks: Mapping[str, int], after: object) -> None:
         """A file appears only when it is complete, so other processes may share the folder."""
-        await _settled(self.queue.write(self._requests(blocks), after=after))
+        paths, pages = [self.folder / key for key in blocks], list(blocks.values())
+        await _settled(self.queue.write_pages(paths, self.layers, pages, after=after))
 
     async def reload(self, blocks: Mapping[str, int], after: object) -> set[str]:
         """Returns the keys that are missing or cut short, which the model has to compute again."""
-        requests = self._requests(blocks)
+        paths, pages = [self.folder / key for key in blocks], list(blocks.values())
+        future = self.queue.read_pages(paths, self.layers, pages, after=after, priority=1)  # a user is waiting
         try:
-            results = await _settled(self.queue.read(requests, after=after, priority=1))  # a user is waiting
+            results = await _settled(future)
         except OSError as error:
             results = error.results  # type: ignore[attr-defined]
-        outcomes = zip(requests, results, strict=True)
-        return {path.name for (path, page, _), result in outcomes if result != page.nbytes}
-
-    def _requests(self, blocks: Mapping[str, int]) -> list[tuple[Path, cuda.Array, int]]:
-        layers = [self.pool[layer] for layer in range(len(self.pool))]
-        return [
-            (self.folder / key, layer[page], index * layer[page].nbytes)
-            for key, page in blocks.items()
-            for index, layer in enumerate(layers)
-        ]
+        return {key for key, result in zip(blocks, results, strict=True) if result != self.block_bytes}
 
 
 async def _settled(future: Any) -> Any:

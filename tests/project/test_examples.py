@@ -115,6 +115,10 @@ def test_torch_stream_with_any_build(torch):
     assert "the file has the new ones" in example("torch_stream").stdout
 
 
+def test_torch_dataloader(torch):
+    assert "4096 shuffled windows came intact from 2 workers" in example("torch_dataloader").stdout
+
+
 def test_workers_under_torchrun_divide_a_checkpoint(torch, tmp_path):
     save_file({f"t{size}": np.zeros(size, "uint8") for size in (50, 30, 20, 4)}, tmp_path / "model.safetensors")
     torchrun = [

@@ -25,6 +25,7 @@ _NEEDS = {
     "kv_cache": "torch",
     "nearest_words_torch": "torch",
     "resnet18": "matplotlib",
+    "torch_dataloader": "torch",
     "torch_stream": "torch",
 }
 _PACKAGES = re.compile(
