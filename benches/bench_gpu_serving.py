@@ -154,3 +154,22 @@ def by_a_thread_pool(stack: ExitStack, paths: list[Path], pool: cuda.Array, page
             tensor.index_copy_(0, index, staged.cuda(non_blocking=True))
 
     return step
+
+
+def test_rows_to_the_device(compare: Any, tmp_path: Path) -> None:
+    count, random, ours = 64 if SIMULATED else 32768, np.random.default_rng(0), cuda.Stream()
+    random.integers(256, size=(16 * count, 512), dtype="uint8").tofile(tmp_path / "rows.bin")
+    table, numbers = (
+        np.memmap(tmp_path / "rows.bin", "uint8", "r").reshape(-1, 512),
+        random.permutation(16 * count)[:count],
+    )
+    out, theirs, pinned = (make((count, 512), "uint8") for make in (cuda.empty, cuda.empty, cuda.empty_pinned))
+    with cufile.File(tmp_path / "rows.bin", device=0) as file:
+        steps: dict[str, Step] = {
+            "accelrt": lambda: file.read_rows(out, numbers * 512),
+            "a memmap and a pinned copy": lambda: cuda.copy(
+                theirs, np.take(table, numbers, 0, np.asarray(pinned), "clip")
+            ),
+        }
+        against_each_peer(race_once(compare, f"{count} cached rows of 512 bytes to the device", steps, ours))
+    assert np.array_equal(out.numpy(), table[numbers]) and np.array_equal(theirs.numpy(), table[numbers])

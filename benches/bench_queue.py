@@ -76,7 +76,7 @@ def test_direct_reads(compare: Any, path: Path, direct: cufile.File, size: str) 
     ours = verified({"accelrt": timed(lambda: direct.read_many(requests), count)}, buffer, expected)
     peers = asynchronous_fio(path, "read", block)
     result = compare(f"random direct reads of {size} by {cufile.default_queue().engine}", ours | peers, "us", 5)
-    result.faster("accelrt", result.best(peers), 0.85)
+    result.faster("accelrt", result.best(peers), 0.9)
 
 
 @pytest.mark.parametrize("size", BLOCKS)
@@ -88,7 +88,7 @@ def test_thread_engine(compare: Any, path: Path, direct: cufile.File, size: str)
         ours = verified({"accelrt": timed(lambda: queue.read(batch).result(), count)}, buffer, expected)
         peer = {"fio, 32 threads": fio.contender("fio, 32 threads", path, "read", block)}
         result = compare(f"random direct reads of {size} on the thread engine", ours | peer, "us", 5)
-    result.faster("accelrt", "fio, 32 threads", 0.85)
+    result.faster("accelrt", "fio, 32 threads", 0.9)
 
 
 def test_direct_writes(compare: Any, folder: Path) -> None:
@@ -102,7 +102,7 @@ def test_direct_writes(compare: Any, folder: Path) -> None:
         result = compare("random direct writes of 64KiB", peers | ours, "us", 5)
     with open(path, "rb") as written:
         assert all(os.pread(written.fileno(), block, offset) == row.tobytes() for row, offset in requests)
-    result.faster("accelrt", result.best(peers), 0.85)
+    result.faster("accelrt", result.best(peers), 0.9)
 
 
 def read_by_futures(file: cufile.File, requests: Requests) -> None:

@@ -104,9 +104,10 @@ def _measure_all(
 
 
 def _heading(report: dict[str, Any]) -> str:
-    files = f"{report['files']} files of " if report["files"] > 1 else ""
+    kind = "scratch file" if report["scratch"] else "file"
+    files = f"{report['files']} {kind}s" if report["files"] > 1 else f"a {kind}"
     mix = "" if report["mix"] is None else f", {100 * report['mix']:g}% reads"
-    return f"{report['path']}: {report['pattern']} blocks of {files}{size_text(report['size'])}{mix}"
+    return f"{report['path']}: {files} of {size_text(report['size'])}, in {report['pattern']} order{mix}"
 
 
 def _draw(report: dict[str, Any], path: Path) -> None:
@@ -134,8 +135,11 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         with cufile.File(paths[0]) as file:
             length, warnings = file.size, list(_io_warnings.about_file(file))
         blocks = [block for block in options.blocks if block <= length]
+        is_scratch, left_out = paths != [options.path], [each for each in options.blocks if each > length]
         if not blocks:
-            raise ValueError(f"{options.path} has {length} bytes, fewer than the smallest block")
+            holder = "--size" if is_scratch else options.path
+            raise ValueError(f"{holder} has {length} bytes, fewer than the smallest block")
+        warnings += [f"blocks of {size_text(each)} are left out, since the file is smaller" for each in left_out]
         cases = [
             _io_load.Case(route, _cache_of(route, options), *rest)
             for route in options.routes
@@ -144,11 +148,13 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         ]
         results = list(_measure_all(paths, length, cases, options, skipped))
     if not results:
-        raise accelrt.Unsupported(f"no route can be measured: {skipped}")
+        reasons = "; ".join(f"{route}: {reason}" for route, reason in skipped.items())
+        raise accelrt.Unsupported(f"no route can be measured ({reasons})")
     report = {
         "path": str(options.path),
         "size": length,
         "files": options.files,
+        "scratch": is_scratch,
         "pattern": options.pattern,
         "mix": options.mix,
         "device": device,

@@ -2,9 +2,13 @@
 
 import errno
 import os
+import resource
 import shutil
+import signal
+import sys
+import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,6 +18,7 @@ import numpy as np
 from accelrt.cli._text import size_text
 
 _CHUNK = 4 << 20
+_OTHER_DESCRIPTORS = 256
 
 
 def _noise(size: int) -> Iterator[memoryview]:
@@ -30,17 +35,36 @@ def _require_room(folder: Path, nbytes: int) -> None:
 
 
 @contextmanager
+def _tidying_up_when_told_to_end() -> Iterator[None]:
+    """As by `timeout`, a job scheduler or a lost terminal."""
+    numbers = [each for each in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(each) is signal.SIG_DFL]
+    with ExitStack() as stack:
+        for number in numbers if threading.current_thread() is threading.main_thread() else ():
+            stack.callback(signal.signal, number, signal.signal(number, lambda received, _: sys.exit(128 + received)))
+        yield
+
+
+def _allow_descriptors(file_count: int) -> None:
+    """A direct file takes two."""
+    needed, (soft, hard) = 2 * file_count + _OTHER_DESCRIPTORS, resource.getrlimit(resource.RLIMIT_NOFILE)
+    if file_count > 1 and needed > hard:
+        raise ValueError(f"{file_count} files need {needed} descriptors: lower --files, or raise `ulimit -Hn`")
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(needed, hard)), hard))
+
+
+@contextmanager
 def files_for(path: Path, file_count: int, size: int, writing_flag: str | None) -> Iterator[list[Path]]:
     if os.path.lexists(path) and not path.is_dir():
         if writing_flag:
-            raise FileExistsError(errno.EEXIST, f"{writing_flag} never overwrites a file: pass a folder", str(path))
+            raise FileExistsError(f"{writing_flag} never overwrites a file, and {path} is one: pass a folder")
         if file_count > 1:
-            raise NotADirectoryError(errno.ENOTDIR, "--files makes scratch files: pass a folder", str(path))
+            raise NotADirectoryError(f"--files makes scratch files, and {path} is a file: pass a folder")
         yield [path]
         return
     parent = path if path.is_dir() else path.parent
     _require_room(parent, file_count * size)
-    with TemporaryDirectory(dir=parent, prefix="accelrt-bench-") as folder:
+    _allow_descriptors(file_count)
+    with _tidying_up_when_told_to_end(), TemporaryDirectory(dir=parent, prefix="accelrt-bench-") as folder:
         paths, chunks = [Path(folder, f"{number}.bin") for number in range(file_count)], _noise(size)
         for each in paths:
             with each.open("xb") as file:

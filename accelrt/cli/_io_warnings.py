@@ -8,6 +8,7 @@ from accelrt import cufile
 
 _IN_MEMORY = ("tmpfs", "ramfs")
 _LEAST_FROM_STORAGE = 0.9
+_DIRECT_BLOCK = 4096
 
 
 def _has_holes(file: cufile.File) -> bool:
@@ -40,8 +41,12 @@ def about_file(file: cufile.File) -> Iterator[str]:
 def about_results(results: list[dict[str, Any]]) -> Iterator[str]:
     lowest: dict[str, float] = {}
     for row in results:
-        if row["cache"] != "cached" and row["operation"] == "read" and row["storage_ratio"] < _LEAST_FROM_STORAGE:
-            run = f"{row['cache']} reads by the {row['route']} route"
+        if row["cache"] != "cached" and row["storage_ratio"] < _LEAST_FROM_STORAGE:
+            requests = {"read": "reads", "write": "writes", "mixed": "requests"}[row["operation"]]
+            run = f"{row['cache']} {requests} by the {row['route']} route"
             lowest[run] = min(row["storage_ratio"], lowest.get(run, 1))
+    direct_blocks = {row["block"] for row in results if row["cache"] == "direct"}
+    for block in sorted(block for block in direct_blocks if block % _DIRECT_BLOCK):
+        yield f"{block} bytes is no multiple of 4 KiB, so parts of such direct requests go through the page cache"
     for run, ratio in lowest.items():
         yield f"{run} may not have met the disk: the kernel counted as little as {ratio:.0%} of them as storage I/O"

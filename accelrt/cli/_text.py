@@ -60,6 +60,8 @@ def counts(what: str, limit: int, least: int = 1) -> Callable[[str], list[int]]:
 
 def among(what: str, known: Sequence[str]) -> Callable[[str], list[str]]:
     def names(text: str) -> list[str]:
+        if text == "all":
+            return list(known)
         if not set(text.split(",")) <= set(known):
             raise argparse.ArgumentTypeError(f"{what} must be among {', '.join(known)}")
         return list(dict.fromkeys(text.split(",")))

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support import ROOT, run
+from support.queues import eventually
 
 from accelrt.cli import main
 from accelrt.cli._io_client import Client
@@ -235,3 +236,23 @@ def test_ctrl_c_ends_it_and_removes_the_scratch_files(tmp_path, simulator):
 def test_scratch_files_that_cannot_fit_are_not_begun(tmp_path, capsys):
     assert "lower --size or --files" in refusal(capsys, tmp_path, "--size=1000T", "--files=4000", "--routes=host")
     assert not list(tmp_path.iterdir())
+
+
+def test_what_is_not_measured_as_asked_is_named(tmp_path, capsys):
+    options = ["--blocks=512,1M", "--routes=host", "--direct", "--mix=0"]
+    report = bench_io(capsys, tmp_path / "mistyped.bin", *ONE_CASE, *options)
+    assert report["scratch"] and [row["block"] for row in report["results"]] == [512]
+    assert "1 MiB are left out" in str(report["warnings"]) and "512 bytes is no multiple" in str(report["warnings"])
+    assert "--size has 65536 bytes" in refusal(capsys, tmp_path, *ONE_CASE, "--blocks=1M", "--routes=all")
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGHUP])
+def test_being_told_to_end_removes_many_scratch_files(tmp_path, ending):
+    command = [sys.executable, "-m", "accelrt", "bench", "io", tmp_path, *ONE_CASE, "--routes=host-direct"]
+    shell = ["env", "--default-signal", "sh", "-c", 'ulimit -Sn 64; exec "$@" --files=100 --seconds=86400', "sh"]
+    with subprocess.Popen([*shell, *command], cwd=ROOT) as child:
+        try:
+            eventually(lambda: child.poll() is not None or len(os.listdir(f"/proc/{child.pid}/fd")) > 200)
+        finally:
+            child.send_signal(ending)
+    assert child.returncode == 128 + ending and not list(tmp_path.iterdir())
