@@ -70,7 +70,7 @@ cdef dict REFUSALS = {
     NOT_TIMED: (ValueError, "both events must be created with timing=True, and on one device"),
     NOT_SUBMITTABLE: (TypeError, "only a Neuron call is submitted: executing any other only enqueues it"),
     ROWS_OVERLAP: (ValueError, "two rows overlap in the file, so one would be lost"),
-    NO_SUCH_PAGE: (IndexError, "a page's number is negative, or past the end of a pool"),
+    NO_SUCH_PAGE: (IndexError, "a page's number is negative, or past the end of one of the pools"),
     PAGE_TWICE: (ValueError, "a page would be read into twice, so one of its contents would be lost"),
     NO_SUCH_VARIABLE: (ValueError, "the module has no variable of that name"),
 }

@@ -81,13 +81,15 @@ cdef class PageRequests(ArrayRequests):
         cdef int64_t index, culprit = -1
         cdef Status status
         self.listed = list_pages(paths, pools, numbers_from(pages, "pages"), direct)
+        if self.noticed.job.write and not self.noticed.job.skips_existing:
+            self.listed.require_distinct()
         for index, pool in enumerate(self.listed.arrays):
             self.take_rows(pool, &self.listed.pools[index], f"pools[{index}]")
         self.listed.arrays = self.listed.numbers.owner = None
         with nogil:
             status = lay_out_pages(&self.noticed.job, &self.listed.pages, &culprit)
         if status < 0:
-            raise self.listed.numbers.refusal(status, culprit)
+            raise self.listed.refusal(status, culprit)
         return self.count_touches()
 
     cdef int add_addresses(self, object paths, object ends, object table, int device, bint direct) except -1:

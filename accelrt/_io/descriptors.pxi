@@ -5,6 +5,13 @@ from libc.errno cimport EINVAL, EISDIR, ENOSYS, EOPNOTSUPP, EPERM, ESPIPE, ESTAL
 import os
 import stat
 
+
+cdef extern from "<sys/ioctl.h>":
+    int ioctl(int descriptor, unsigned long request, ...)
+
+cdef extern from "<linux/fs.h>":
+    const unsigned long FS_IOC_GETVERSION
+
 # Truncation waits until the file is known to be usable, and O_APPEND would ignore offsets.
 cdef dict MODES = {
     "r": os.O_RDONLY,
@@ -107,6 +114,15 @@ cdef int empty_if_regular(object path, str mode, int descriptor) except -1:
         if facts.st_size:
             replace_by_opening(path, mode, descriptor)
     return 0
+
+
+cdef tuple lasting_identity(int descriptor):
+    """A removed file's inode is soon reused, and then has another generation. Not every file system gives that."""
+    cdef long generation = 0
+    facts = os.fstat(descriptor)
+    if ioctl(descriptor, FS_IOC_GETVERSION, &generation) == 0:
+        return facts.st_ino, generation
+    return facts.st_ino, facts.st_size, facts.st_mtime_ns
 
 
 cdef object present_name(int descriptor, object path):

@@ -329,18 +329,18 @@ cdef class File(Handle):
         self.require_open()
         if self.state.writable:
             raise TypeError(f"only a File that is open as 'r' can be pickled, but {self.path!r} is {self.mode!r}")
-        path = self.with_descriptor(lambda descriptor: present_name(descriptor, self.path), ())
+        path, identity = self.with_descriptor(lambda own: (present_name(own, self.path), lasting_identity(own)), ())
         options = {"direct": self.state.direct, "cached": self.state.keeps_to_cache}
-        return reopen, (path, self.mode, self.backend, options, self.state.inode)
+        return reopen, (path, self.mode, self.backend, options, identity)
 
     def __repr__(self):
         return f"<accelrt.cufile.File {self.path!r}, {'closed' if self.closed else repr(self.mode)}>"
 
 
-def reopen(path, mode, backend, options, inode):
+def reopen(path, mode, backend, options, identity):
     """A pickled File. Another file of the same name would give its readers other data."""
     cdef File file = File(path, mode, backend, **options)
-    if file.state.inode != inode:
+    if lasting_identity(file.state.descriptor) != identity:
         file.close()
         raise OSError(ESTALE, "the file was replaced after it was pickled", path)
     return file

@@ -36,6 +36,9 @@ cdef class PageList:
     cdef tuple arrays
     cdef Rows* pools  # which its maker describes
 
+    cdef int require_distinct(self) except -1
+    cdef object refusal(self, Status status, int64_t culprit)
+
 
 cdef Numbers numbers_from(object values, str name)
 cdef PageList list_pages(object paths, object pools, Numbers numbers, bint direct)

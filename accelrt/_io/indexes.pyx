@@ -2,7 +2,7 @@
 
 cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
-from libc.stdint cimport int8_t, int16_t, int32_t, uint8_t, uint16_t, uint32_t
+from libc.stdint cimport int8_t, int16_t, int32_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
 from accelrt._core.arguments cimport as_count, multiply_overflows
@@ -13,6 +13,8 @@ from accelrt._io.devices cimport settle, take
 from accelrt._io.state cimport NEURON
 
 import os
+from collections import Counter
+from collections.abc import Iterator, ValuesView
 
 cdef union Integer:
     int8_t i8
@@ -49,7 +51,7 @@ cdef void* allocate(int64_t count, int64_t itemsize) except NULL:
 
 
 cdef inline bint is_list(object values) except -1:
-    return isinstance(values, (list, tuple, range))
+    return isinstance(values, (list, tuple, range, Iterator, ValuesView))
 
 
 @cython.final
@@ -112,6 +114,8 @@ cdef class Numbers:
         while self.ends[outer] <= culprit:
             outer += 1
         place = f"[{outer}][{culprit - (self.ends[outer - 1] if outer else 0)}]" if self.is_nested else f"[{outer}]"
+        if self.dtype == UINT64 and self.values[culprit] < 0:
+            return OverflowError(f"{self.name}{place} is {<uint64_t>self.values[culprit]}, which is too large")
         return type(error)(f"{self.name}{place} is {self.values[culprit]}: {error}")
 
     def __dealloc__(self):
@@ -123,6 +127,8 @@ cdef Numbers numbers_from(object values, str name):
     cdef Numbers numbers = Numbers.__new__(Numbers)
     cdef Span span
     numbers.name = name
+    if isinstance(values, int):
+        raise TypeError(f"{name} must be a list or an array, not one number")
     if is_list(values):
         numbers.take_list(tuple(values))
         return numbers
@@ -147,6 +153,20 @@ cdef bytes absolute(object path):
 cdef class PageList:
     """It keeps all that its `pages` point to."""
 
+    cdef int require_distinct(self) except -1:
+        if len(set(self.encoded)) < len(self.encoded):
+            (path, _), = Counter(self.encoded).most_common(1)
+            raise ValueError(f"{os.fsdecode(path)!r} would be written twice, so some pages would be lost")
+        return 0
+
+    cdef object refusal(self, Status status, int64_t culprit):
+        cdef int64_t index
+        error = self.numbers.refusal(status, culprit)
+        if type(error) is not IndexError:
+            return error
+        fewest = min([self.pools[index].count for index in range(self.pages.pool_count)])
+        return IndexError(f"{error}, the shortest of which has {fewest} pages")
+
     def __dealloc__(self):
         PyMem_Free(<void*>self.pages.paths)
         PyMem_Free(self.pools)
@@ -158,7 +178,12 @@ cdef PageList list_pages(object paths, object pools, Numbers numbers, bint direc
     cdef int64_t index
     if isinstance(paths, (str, bytes, os.PathLike)):
         raise TypeError("paths must be a list of paths, not one path")
-    listed.given, listed.numbers = tuple(map(os.fspath, paths)), numbers
+    if isinstance(pools, dict):
+        raise TypeError("pools must be an array or a list of arrays, not a dict: pass its values()")
+    try:
+        listed.given, listed.numbers = tuple(map(os.fspath, paths)), numbers
+    except TypeError as error:
+        raise TypeError(f"paths must be a list of paths: {error}") from None
     listed.encoded = [absolute(path) for path in listed.given]
     listed.arrays = tuple(pools) if is_list(pools) else (pools,)
     if len(listed.given) != numbers.length:
@@ -190,7 +215,7 @@ cdef int describe_rows(Rows* rows, Span* span, str name) except -1:
         if span.shape[axis] > 1 and span.strides[axis] != extent:
             raise ValueError(f"each {name}[i] must be C-contiguous, but it is a strided view of shape {shape_of(span)}")
     if rows.pitch < width or multiply_overflows(rows.count, rows.pitch, &extent):
-        raise ValueError(f"along the first axis of {name}, the addresses must rise without overlapping")
+        raise ValueError(f"along its first axis, {name} must rise in memory and not overlap itself: pass a copy")
     span.nbytes, span.contiguous = extent - rows.pitch + width, True
     return 0
 

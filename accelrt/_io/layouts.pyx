@@ -52,41 +52,49 @@ cdef Status describe_all(Transfer* whole, const Rows* rows, bint write, bint dir
     return 0
 
 
-cdef int compare_pointed(const void* first, const void* second) noexcept nogil:
-    cdef const int64_t* one = (<const int64_t**>first)[0]
-    cdef const int64_t* other = (<const int64_t**>second)[0]
-    return (one[0] > other[0]) - (one[0] < other[0]) or (one > other) - (one < other)
+cdef struct Ranked:
+    int64_t value
+    int64_t index
 
 
-cdef Status find_clash(const int64_t* values, int64_t count, int64_t distance, int64_t* culprit) noexcept nogil:
-    """1 if two of them are closer than `distance`."""
+cdef int compare_ranked(const void* first, const void* second) noexcept nogil:
+    cdef const Ranked* one = <const Ranked*>first
+    cdef const Ranked* other = <const Ranked*>second
+    return (one.value > other.value) - (one.value < other.value) or (1 if one.index > other.index else -1)
+
+
+cdef Status find_clash(
+    const int64_t* values, int64_t count, int64_t distance, Ranked** order, int64_t* culprit
+) noexcept nogil:
+    """1 if two of them are closer than `distance`. If it has to sort them it sets `order`, which the caller frees."""
     cdef int64_t index = 1
     while index < count and values[index] - values[index - 1] >= distance:
         index += 1
     if index >= count or distance == 0:
         return 0
-    cdef const int64_t** order = <const int64_t**>malloc(count * sizeof(void*))
-    if order == NULL:
+    cdef Ranked* ranked = <Ranked*>malloc(count * sizeof(Ranked))
+    if ranked == NULL:
         return refused(OUT_OF_MEMORY)
     for index in range(count):
-        order[index] = &values[index]
-    qsort(order, count, sizeof(void*), compare_pointed)
-    index = 1
-    while index < count and order[index][0] - order[index - 1][0] >= distance:
-        index += 1
-    if index < count:
-        culprit[0] = order[index] - values
-    free(order)
-    return index < count
+        ranked[index] = Ranked(values[index], index)
+    qsort(ranked, count, sizeof(Ranked), compare_ranked)
+    order[0] = ranked
+    for index in range(1, count):
+        if ranked[index].value - ranked[index - 1].value < distance:
+            culprit[0] = ranked[index].index
+            return 1
+    return 0
 
 
-cdef Status check_offsets(const Rows* rows, const int64_t* offsets, bint write, int64_t* culprit) noexcept nogil:
+cdef Status check_offsets(
+    const Rows* rows, const int64_t* offsets, bint write, Ranked** order, int64_t* culprit
+) noexcept nogil:
     cdef int64_t row
     for row in range(rows.count):
         if not 0 <= offsets[row] <= INT64_MAX - rows.width:
             culprit[0] = row
             return refused(NEGATIVE_ARGUMENT if offsets[row] < 0 else OUT_OF_RANGE)
-    cdef Status clash = find_clash(offsets, rows.count, rows.width, culprit) if write else 0
+    cdef Status clash = find_clash(offsets, rows.count, rows.width, order, culprit) if write else 0
     return refused(ROWS_OVERLAP) if clash > 0 else clash
 
 
@@ -94,9 +102,12 @@ cdef Status check_rows(
     FileState* file, const Rows* rows, const int64_t* offsets, bint write, int64_t* culprit
 ) noexcept nogil:
     cdef Transfer whole
+    cdef Ranked* order = NULL
     cdef Status status = describe_all(&whole, rows, write, False) or enter(&file.resource)
     status = status or leave(&file.resource, admit(file, &whole))
-    return status or (0 if offsets == NULL else check_offsets(rows, offsets, write, culprit))
+    status = status or (0 if offsets == NULL else check_offsets(rows, offsets, write, &order, culprit))
+    free(order)
+    return status
 
 
 cdef inline bint follows_on(const Rows* rows, const int64_t* offsets, int64_t row) noexcept nogil:
@@ -119,27 +130,36 @@ cdef Status lay_out_gathers(
     return status
 
 
+cdef Status lay_out_stretches(
+    Job* job, FileState* file, const Transfer* whole, const Rows* rows, const int64_t* offsets, const Ranked* order
+) noexcept nogil:
+    cdef Request* request = NULL
+    cdef int64_t row, rank, stretches = 0
+    for row in range(rows.count):
+        stretches += not follows_on(rows, offsets, row)
+    if rows.pitch == rows.width and is_worth_gathering(file, whole, stretches):
+        return lay_out_gathers(job, file, whole, rows, offsets)
+    cdef Status status = make_room(job, stretches)
+    for rank in range(rows.count if status == 0 else 0):
+        row = rank if order == NULL else order[rank].index
+        if not follows_on(rows, offsets, row):
+            request = add_request(job, whole, rows.ptr + row * rows.pitch, 0, offsets[row])
+            request.engine, request.file = whole.engine, file
+        request.transfer.size += rows.width
+    return status
+
+
 cdef Status lay_out_rows(
     Job* job, FileState* file, const Rows* rows, const int64_t* offsets, int64_t* culprit
 ) noexcept nogil:
     """The caller has entered the file. The offsets must last as long as the job."""
     cdef Transfer whole
-    cdef Request* request = NULL
-    cdef int64_t row, stretches = 0
+    cdef Ranked* order = NULL
     cdef Status status = describe_all(&whole, rows, job.write, False) or admit(file, &whole)
-    status = status or check_offsets(rows, offsets, job.write, culprit)
-    if status < 0 or whole.size == 0:
-        return status or make_room(job, 0)
-    for row in range(rows.count):
-        stretches += not follows_on(rows, offsets, row)
-    if rows.pitch == rows.width and is_worth_gathering(file, &whole, stretches):
-        return lay_out_gathers(job, file, &whole, rows, offsets)
-    status = make_room(job, stretches)
-    for row in range(rows.count if status == 0 else 0):
-        if not follows_on(rows, offsets, row):
-            request = add_request(job, &whole, rows.ptr + row * rows.pitch, 0, offsets[row])
-            request.engine, request.file = whole.engine, file
-        request.transfer.size += rows.width
+    status = status or check_offsets(rows, offsets, job.write, &order, culprit)
+    if status == 0:
+        status = lay_out_stretches(job, file, &whole, rows, offsets, order) if whole.size else make_room(job, 0)
+    free(order)
     return status
 
 
@@ -159,7 +179,9 @@ cdef Status check_pages(const Pages* pages, bint write, int64_t* culprit) noexce
         if not 0 <= pages.numbers[index] < fewest:
             culprit[0] = index
             return refused(NO_SUCH_PAGE)
-    cdef Status clash = 0 if write else find_clash(pages.numbers, count, 1, culprit)
+    cdef Ranked* order = NULL
+    cdef Status clash = 0 if write else find_clash(pages.numbers, count, 1, &order, culprit)
+    free(order)
     return refused(PAGE_TWICE) if clash > 0 else clash
 
 

@@ -7,7 +7,7 @@ from accelrt._io.engines.rows cimport rows_engine
 from accelrt._io.file cimport File
 from accelrt._io.outcome cimport await_queue
 from accelrt._io.requests cimport Requests
-from accelrt._io.scheduler cimport Stats, stats_of
+from accelrt._io.scheduler cimport Stats, stats_of, uses_ring
 from accelrt._io.state cimport Request
 
 cdef list defaults = []
@@ -128,7 +128,9 @@ cdef class Queue(Handle):
         """What carries its requests: "io_uring" or "threads"."""
         if self.scheduler == NULL:
             self.require_open()
-        return "io_uring" if self.scheduler.ring_engine != NULL and not self.scheduler.now.ring_failed else "threads"
+        with nogil:
+            has_ring = uses_ring(self.scheduler)
+        return "io_uring" if has_ring else "threads"
 
     @property
     def engine_reason(self):

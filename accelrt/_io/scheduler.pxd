@@ -81,6 +81,7 @@ cdef struct Scheduler:
 
 cdef Status open_scheduler(Scheduler* scheduler, int depth, const RingEngine* ring_engine) noexcept nogil
 cdef Stats stats_of(Scheduler* scheduler) noexcept nogil
+cdef bint uses_ring(Scheduler* scheduler) noexcept nogil
 cdef bint is_inherited(const Job* job) noexcept nogil
 
 # These take a job on which start_job has been called. The caller has entered the scheduler until the job is done.

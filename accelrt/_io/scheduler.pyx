@@ -192,3 +192,10 @@ cdef Stats stats_of(Scheduler* scheduler) noexcept nogil:
     stats.cancelled, stats.submitted = atomic_load(&live.cancelled), atomic_load(&live.submitted)
     stats.bytes_read, stats.bytes_written = atomic_load(&live.bytes_read), atomic_load(&live.bytes_written)
     return stats
+
+
+cdef bint uses_ring(Scheduler* scheduler) noexcept nogil:
+    pthread_mutex_lock(&scheduler.now.mutex)
+    cdef bint has_failed = scheduler.now.ring_failed
+    pthread_mutex_unlock(&scheduler.now.mutex)
+    return scheduler.ring_engine != NULL and not has_failed

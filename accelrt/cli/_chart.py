@@ -1,7 +1,6 @@
 """The chart of a benchmark: throughput by size."""
 
 import argparse
-import math
 import os
 from collections.abc import Iterable
 from importlib.util import find_spec
@@ -46,7 +45,9 @@ def draw(path: Path, title: Iterable[str], size_label: str, points: Iterable[tup
         marker = _MARKERS[index // _COLOURS % len(_MARKERS)]
         axes.loglog(*zip(*sorted(line.items()), strict=True), marker=marker, label=label)
     sizes = sorted({size for line in lines.values() for size in line})
-    sizes = [size for size, following in pairwise([*sizes, math.inf]) if following >= 1.5 * size]  # room for labels
+    sizes = [
+        size for size, following in pairwise([*sizes, 2 * sizes[-1]]) if following >= 1.5 * size
+    ]  # room for labels
     axes.set_xticks(sizes, [size_text(size) for size in sizes])
     axes.set_xticks([], minor=True)
     axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))

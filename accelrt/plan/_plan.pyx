@@ -155,6 +155,8 @@ cdef class Plan(Handle):
     ):
         """Add queue.write_pages, and a wait for it."""
         cdef PagesStep step = pages_step(queue, paths, pools, pages, priority, direct, True)
+        if not skip_existing:
+            step.listed.require_distinct()
         step.options.skips_existing, step.options.sync = skip_existing, sync
         self.add(step)
 

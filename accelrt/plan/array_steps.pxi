@@ -125,7 +125,7 @@ cdef class PagesStep(Step):
 
     cdef object failure(self, Status status):
         if self.failed_path < 0:
-            return self.listed.numbers.refusal(status, self.culprit)
+            return self.listed.refusal(status, self.culprit)
         path = self.listed.given[self.failed_path]
         if status == refused(SHORT_COUNT):
             return EOFError(f"{path!r} ends before the pages that it should hold")

@@ -88,6 +88,13 @@ def test_skipping_what_exists(queue, tmp_path, pool):
     assert paths[0].read_bytes() == pool[2].tobytes() and names_in(tmp_path) == ["new", "old"]
 
 
+def test_one_path_is_not_written_twice(queue, tmp_path, pool):
+    with pytest.raises(ValueError, match="a' would be written twice"):
+        queue.write_pages([tmp_path / "a"] * 2, pool, [0, 1])
+    queue.write_pages([tmp_path / "a"] * 2, {"only": pool}.values(), iter([1, 1]), skip_existing=True).result()
+    assert (tmp_path / "a").read_bytes() == pool[1].tobytes()
+
+
 def test_the_caller_looks_for_no_file_and_makes_no_folder(engine, path, tmp_path, pool, simulator):
     paths = [tmp_path / "late", tmp_path / "a" / "b" / "c"]
     with cufile.Queue(1, engine) as queue, occupied(queue, simulator, path):
@@ -105,7 +112,7 @@ def test_the_write_that_was_submitted_last_wins(engine, path, tmp_path, pool, si
         with occupied(slow, simulator, path):
             earlier = slow.write_pages([tmp_path / "a", tmp_path / "b"], pool, [0, 1])
             quick.write([(tmp_path / "a", b"later", 0)]).result(PATIENCE)
-            quick.write_pages([tmp_path / "b"] * 6, pool, range(2, 8)).result(PATIENCE)
+            quick.write_pages([f"{tmp_path}/{'./' * n}b" for n in range(6)], pool, range(2, 8)).result(PATIENCE)
         assert earlier.result() == [100, 100]
     assert (tmp_path / "a").read_bytes() == b"later" and (tmp_path / "b").read_bytes() == pool[7].tobytes()
 
@@ -122,7 +129,7 @@ def test_pages_wait_for_the_work_on_them(queue, tmp_path, stream, names_it):
 @pytest.mark.parametrize(
     ("paths", "pools", "pages", "error", "message"),
     [
-        (["a", "b"], 2, [0, 4], IndexError, r"pages\[1\] is 4"),
+        (["a", "b"], 2, [0, 4], IndexError, r"pages\[1\] is 4.*has 4 pages"),
         (["a", "b"], 1, [[0], [1, -1]], IndexError, r"pages\[1\]\[1\] is -1"),
         (
             ["a", "b"],
@@ -135,7 +142,8 @@ def test_pages_wait_for_the_work_on_them(queue, tmp_path, stream, names_it):
         (["a"], 0, [0], ValueError, "pools is empty"),
         ("ab", 1, [0, 1], TypeError, "not one path"),
         (["a", ""], 1, [0, 1], ValueError, "empty"),
-        ([3], 1, [0], TypeError, "int"),
+        ([3], 1, [0], TypeError, "paths must be"),
+        (["a"], 1, 0, TypeError, "not one number"),
         (["a"], 1, np.zeros((1, 1, 1), int), ValueError, "one or two dimensions"),
     ],
 )

@@ -217,3 +217,11 @@ def test_a_forked_child_has_buffers_of_its_own(large):
         print(os.wait()[1], is_right())
     """
     assert run_on_host(code, large).stdout == "0 True\n"
+
+
+@pytest.mark.parametrize("width", [1000, 2 * PAGE, 300_000])
+def test_unaligned_direct_reads_leave_the_cache_alone(large, width):
+    offsets, out = (8 * np.arange(8) + 1) * MIB + 8, np.zeros((8, width // 8), "int64")
+    with cufile.File(large, direct=True) as file:
+        file.read_rows(out, offsets)
+    assert not is_cached(large) and np.array_equal(out, offsets[:, None] // 8 + np.arange(width // 8))

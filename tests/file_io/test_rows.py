@@ -98,6 +98,7 @@ def test_any_integers_serve_as_offsets(path, data, offsets):
         ([0, 8], ValueError, "3 rows, but there are 2 offsets"),
         ([0, -8, 16], ValueError, r"offsets\[1\] is -8"),
         (np.array([0, 8, 2**63 - 1]), OverflowError, r"offsets\[2\]"),
+        (np.array([0, 8, 2**63], "uint64"), OverflowError, f"is {2**63}"),
         ([0, 8, 2**64], OverflowError, "offsets"),
         ([16, 0, 9], ValueError, r"offsets\[0\] is 16: two rows overlap"),
         ([0, 8, 0], ValueError, r"offsets\[2\] is 0: two rows overlap"),
@@ -218,6 +219,15 @@ def test_a_pickled_file_is_the_same_file(path, data, monkeypatch, direct):
         with pickle.loads(pickle.dumps(file)) as other, copy.deepcopy(file) as third:
             assert (other.mode, other.backend, third.size) == ("r", "posix", len(data))
             assert other.read(out := bytearray(9), 1) == 9 and out == data[1:10].tobytes()
+
+
+def test_a_new_file_that_has_the_old_ones_inode_is_not_taken_for_it(path):
+    with cufile.File(path) as file:
+        pickled = pickle.dumps(file)
+    path.unlink()
+    path.write_bytes(b"another")
+    with pytest.raises(OSError, match="replaced"):
+        pickle.loads(pickled)
 
 
 def test_what_is_not_pickled(path):

@@ -7,7 +7,17 @@ keeps. The kernel does the copying, since touching a mapping of a file that has 
 from libc.stdint cimport uint64_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy
-from posix.mman cimport MADV_NORMAL, MADV_RANDOM, MAP_FAILED, MAP_SHARED, PROT_READ, madvise, mmap, munmap
+from posix.mman cimport (
+    MADV_DONTNEED,
+    MADV_NORMAL,
+    MADV_RANDOM,
+    MAP_FAILED,
+    MAP_SHARED,
+    PROT_READ,
+    madvise,
+    mmap,
+    munmap,
+)
 from posix.resource cimport getrusage, rusage
 from posix.stat cimport S_ISREG, fstat, struct_stat
 from posix.uio cimport iovec
@@ -158,7 +168,7 @@ cdef bint copy_rows(const Request* request, char* mapping, int process, int64_t 
 
 cdef int64_t gather(const Request* request, bint has_asked) noexcept nogil:
     """The number of rows that were read. Whatever stops it is left for ordinary reads to name, or to overcome."""
-    cdef int64_t count = count_of(request), done = 0, end = 0, at_once, row
+    cdef int64_t count = count_of(request), done = 0, end = 0, start, at_once, row
     for row in range(count):
         end = max(end, offset_of(request, row) + request.width)
     cdef char* mapping = mapping_of(request.file, end, needs_every_page(request))
@@ -172,6 +182,9 @@ cdef int64_t gather(const Request* request, bint has_asked) noexcept nogil:
         if not has_asked and done < count and waits_for_disk() != waits:  # only some of the file is cached
             ask_for_pages(request, done)
             has_asked = True
+    if mapping != NULL and request.places == NULL:  # spaced rows are read once, so their pages need not stay resident
+        start = request.transfer.offset - request.transfer.offset % sysconf(_SC_PAGESIZE)
+        madvise(mapping + start, end - start, MADV_DONTNEED)
     return done if done and size_of(request.file) >= end else 0  # past the end of a file, its last page shows zeros
 
 

@@ -123,31 +123,43 @@ cdef Status cached_call(const FileState* file, char* ptr, int64_t size, int64_t 
     return count if fcntl(file.descriptor, F_SETFL, O_DIRECT) == 0 else system_failure(errno)
 
 
-cdef Status direct_call(const FileState* file, char* ptr, int64_t size, int64_t offset, bint write) noexcept nogil:
-    """O_DIRECT takes whole blocks at aligned addresses. Part of a block goes through the page cache."""
-    cdef int64_t into_block = offset % DIRECT_ALIGNMENT
+cdef Status bounced_call(const FileState* file, char* ptr, int64_t size, int64_t offset, bint write) noexcept nogil:
+    """A read takes all the blocks that it touches. A write is of whole blocks."""
+    cdef int64_t skew = offset % DIRECT_ALIGNMENT, wanted = min(size, BOUNCE_BYTES - skew)
+    cdef int64_t blocks = (skew + wanted + DIRECT_ALIGNMENT - 1) // DIRECT_ALIGNMENT * DIRECT_ALIGNMENT
     cdef void* bounce = NULL
-    cdef struct_stat facts
-    cdef Status count
-    if not write and fstat(file.descriptor, &facts) == 0 and S_ISREG(facts.st_mode):
-        size = min(size, max(facts.st_size - offset, 1))  # or the kernel would fill the rest of the last block
-    if into_block or size < DIRECT_ALIGNMENT:
-        return cached_call(file, ptr, min(size, DIRECT_ALIGNMENT - into_block), offset, write)
-    size -= size % DIRECT_ALIGNMENT
-    if <uintptr_t>ptr % DIRECT_ALIGNMENT == 0:
-        count = system_call(file.direct_descriptor, ptr, size, offset, write)
-        # The kernel cannot pin every kind of memory, such as that of some drivers.
-        return count if count != system_failure(EFAULT) else cached_call(file, ptr, size, offset, write)
-    size = min(size, <int64_t>BOUNCE_BYTES)
-    if posix_memalign(&bounce, DIRECT_ALIGNMENT, size) != 0:
+    if posix_memalign(&bounce, DIRECT_ALIGNMENT, blocks) != 0:
         return refused(OUT_OF_MEMORY)
     if write:
-        memcpy(bounce, ptr, size)
-    count = system_call(file.direct_descriptor, <char*>bounce, size, offset, write)
+        memcpy(bounce, ptr, wanted)
+    cdef Status count = system_call(file.direct_descriptor, <char*>bounce, blocks, offset - skew, write)
     if count > 0 and not write:
-        memcpy(ptr, bounce, count)
+        count = min(max(count - skew, 0), wanted)
+        memcpy(ptr, <char*>bounce + skew, count)
     free(bounce)
     return count
+
+
+cdef Status direct_call(const FileState* file, char* ptr, int64_t size, int64_t offset, bint write) noexcept nogil:
+    """O_DIRECT takes whole blocks at aligned addresses. A write of part of a block goes through the page cache."""
+    cdef int64_t into_block = offset % DIRECT_ALIGNMENT
+    cdef bint is_in_step = (<uintptr_t>ptr - offset) % DIRECT_ALIGNMENT == 0
+    cdef struct_stat facts
+    if not write and fstat(file.descriptor, &facts) == 0 and S_ISREG(facts.st_mode):
+        size = min(size, facts.st_size - offset)  # or the kernel would fill the rest of the last block
+        if size <= 0:
+            return cached_call(file, ptr, 1, offset, write)
+    if not write and (not is_in_step or (size < LARGE_READ_BYTES and (offset | size) % DIRECT_ALIGNMENT)):
+        return bounced_call(file, ptr, size, offset, write)
+    if into_block or size < DIRECT_ALIGNMENT:
+        size = min(size, DIRECT_ALIGNMENT - into_block)
+        return cached_call(file, ptr, size, offset, write) if write else bounced_call(file, ptr, size, offset, write)
+    size -= size % DIRECT_ALIGNMENT
+    if not is_in_step:
+        return bounced_call(file, ptr, size, offset, write)
+    cdef Status count = system_call(file.direct_descriptor, ptr, size, offset, write)
+    # The kernel cannot pin every kind of memory, such as that of some drivers.
+    return count if count != system_failure(EFAULT) else cached_call(file, ptr, size, offset, write)
 
 
 cdef inline Status call_until_done(const FileState* file, const Transfer* piece) noexcept nogil:
