@@ -4,7 +4,7 @@ from pathlib import Path
 
 # A test compares these with the sources.
 IMPORTS_OF_COMPILED_MODULES = (
-    *("_thread", "_weakref", "atexit", "collections", "concurrent.futures", "enum", "io"),
+    *("_thread", "_weakref", "atexit", "collections", "collections.abc", "concurrent.futures", "enum", "io"),
     *("json", "logging", "math", "ml_dtypes", "numpy", "operator", "os", "stat", "sys", "threading", "types"),
     *("time", "weakref"),
 )
