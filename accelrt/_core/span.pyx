@@ -64,7 +64,7 @@ cdef object span_from(object source, Span* span, int wanted, str name, object co
         if (masks := sys.modules.get("numpy.ma")) is not None and masks.is_masked(source):
             raise ValueError(f"{name} has masked elements, which its memory does not show: pass its .filled() or .data")
         owner = from_ndarray(source, span, name)
-    elif PyObject_CheckBuffer(source) and not hasattr(type(source), "__dlpack__"):
+    elif PyObject_CheckBuffer(source) and (not hasattr(type(source), "__dlpack__") or is_numpy_scalar(source)):
         owner = from_buffer(source, span, name)
     else:
         owner = from_exchange(source, span, name, consumer)
@@ -145,6 +145,11 @@ cdef bint is_ndarray(object source) noexcept:
                 return True
         base = base.tp_base
     return False
+
+
+cdef bint is_numpy_scalar(object source) except -1:
+    """In newer releases it offers DLPack, which refuses a record."""
+    return isinstance(source, getattr(sys.modules.get("numpy"), "generic", ()))
 
 
 cdef object from_ndarray(object source, Span* span, str name):

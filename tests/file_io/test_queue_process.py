@@ -109,8 +109,8 @@ def test_requests_finish_after_the_rings_read_of_its_eventfd_has_failed(child, e
     code = """
         import time
         from support.system_calls import descriptors
-        with cufile.default_queue() as queue:
-            round_trip("file", queue)
+        with cufile.Queue() as queue, cufile.File("file", "w", direct=True) as file:
+            assert queue.write([(file, mmap.mmap(-1, 4096), 0)]).result() == [4096]
             (alarm,) = [int(name[14:]) for name, target in descriptors().items() if "eventfd" in target]
             kept = os.dup(alarm)
             os.dup2(os.open(os.devnull, os.O_WRONLY), alarm)
@@ -118,7 +118,7 @@ def test_requests_finish_after_the_rings_read_of_its_eventfd_has_failed(child, e
             while queue.engine == "io_uring":
                 time.sleep(0.001)
             os.dup2(kept, alarm)
-            round_trip("file", queue)
+            assert queue.write([(file, mmap.mmap(-1, 4096), 0)]).result() == [4096]
             print(queue.engine_reason)
     """
     assert "refused it since" in child(code, env={"ACCELRT_IO_ENGINE": engine})
