@@ -32,6 +32,8 @@ def _as_item(item: Any, for_torch: bool) -> Any:
 
     if not isinstance(item, tuple) and is_basic(item):
         return item
+    if is_tensor(item) and not for_torch and item.numel() == 1:  # which NumPy takes for an integer
+        return False
     try:
         array = item.cpu().numpy() if is_tensor(item) else numpy.asarray(item)
     except (RuntimeError, TypeError, ValueError):
@@ -42,7 +44,7 @@ def _as_item(item: Any, for_torch: bool) -> Any:
         array = array.astype(bool)
     if array.dtype.kind in "iu":
         return array if array.ndim else int(array)
-    return array if array.dtype.kind == "b" and array.ndim else False
+    return array if array.dtype.kind == "b" and array.ndim and array.size else False
 
 
 def _may_stand_for_a_tuple(index: Any) -> bool:

@@ -238,6 +238,12 @@ def test_lists_tensors_and_masks_give_torchs_result(torch, file, device, index):
         assert torch.equal(found.cpu(), expected) and found.is_contiguous() and found.is_cuda == (device == 0)
 
 
+def test_a_tensor_of_one_element_indexes_as_it_does_in_numpy(torch, file):
+    safetensors.save({"x": (whole := np.arange(400.0).reshape(4, 100))}, file)
+    row = torch.tensor([2])
+    np.testing.assert_array_equal(safetensors.safe_open(file, "np").get_slice("x")[row], whole[row], strict=True)
+
+
 def test_a_tensor_of_rows_reads_only_those(torch, file):
     safetensors.save({"x": (whole := torch.randn(100, 64, dtype=torch.bfloat16))}, file)
     part, rows = safetensors.safe_open(file, "pt", 0).get_slice("x"), torch.tensor([9, 5])

@@ -77,6 +77,12 @@ def test_lists_arrays_and_masks_read_only_what_they_name(tmp_path, random, index
     assert cufile.default_queue().stats()["bytes_read"] - before == elements * whole.itemsize
 
 
+def test_an_empty_mask_fits_any_axis_as_in_numpy(file):
+    ours.save_file({"x": (whole := np.ones((4, 512)))}, file)
+    mask = np.zeros(0, bool)
+    np.testing.assert_array_equal(safetensors.safe_open(file, "np").get_slice("x")[mask], whole[mask], strict=True)
+
+
 def test_a_list_that_is_out_of_range_or_reads_a_changed_file(file):
     ours.save_file({"x": np.ones((4, 512))}, file)
     part = safetensors.safe_open(file, "np").get_slice("x")
