@@ -36,7 +36,7 @@ else:
 
         if name == "Plan":
             return import_module("accelrt.plan").Plan
-        if name in ("neff", "safetensors", "testing", *(entry.package for entry in LIBRARIES.values())):
+        if name in ("dcp", "neff", "safetensors", "testing", *(entry.package for entry in LIBRARIES.values())):
             return import_module(f"accelrt.{name}")
         raise AttributeError(f"module 'accelrt' has no attribute {name!r}")
 

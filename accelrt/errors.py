@@ -113,7 +113,7 @@ class CompileError(NvrtcError):
 
 
 class FormatError(Error, ValueError):
-    """A NEFF or safetensors file is damaged, foreign or past a limit."""
+    """A NEFF or a checkpoint's file is damaged, foreign or past a limit."""
 
 
 class MismatchError(Error, ValueError):

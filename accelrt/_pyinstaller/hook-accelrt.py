@@ -16,6 +16,6 @@ _modules = [".".join(("accelrt", *file.relative_to(_PACKAGE).parts[:-1], file.na
 
 hiddenimports = [name.removesuffix(".__init__") for name in _modules if not name.startswith(_FOR_OTHER_TOOLS)]
 hiddenimports += IMPORTS_OF_COMPILED_MODULES
-excludedimports = ["matplotlib", "torch"]  # a program that imports them itself still gets them
+excludedimports = ["matplotlib", "safetensors", "torch"]  # a program that imports them itself still gets them
 binaries = [(str(file), "accelrt/testing/lib") for file in _SIMULATOR.glob("*.so")]
 datas = collect_data_files("accelrt", includes=["include/**/*.h", "testing/device/*.h"])

@@ -5,6 +5,7 @@ from accelrt.errors import FormatError, MismatchError
 from accelrt.safetensors._fit import Unmatched
 from accelrt.safetensors._load import inspect, iterate, load, metadata
 from accelrt.safetensors._load_into import load_into
+from accelrt.safetensors._patched import patched
 from accelrt.safetensors._safe_open import SafetensorError, safe_open
 from accelrt.safetensors._save import save
 
@@ -19,6 +20,7 @@ __all__ = [
     "load",
     "load_into",
     "metadata",
+    "patched",
     "safe_open",
     "save",
 ]

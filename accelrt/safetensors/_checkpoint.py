@@ -18,7 +18,6 @@ from accelrt.safetensors._shard import Replaced, Shard
 OnePath = str | os.PathLike[str]
 Paths = OnePath | Iterable[OnePath]
 
-_OPEN_SHARDS = 16  # a checkpoint may have more files than a process may open
 _ATTEMPTS = 20  # to read the headers between two saves
 
 
@@ -109,8 +108,7 @@ class Checkpoint:
         self._shards.append(shard)
         entries, metadata = shard.read_header()
         self.metadata |= metadata or {}
-        if len(self._shards) > _OPEN_SHARDS or (len(self._shards) > 1 and shard.is_one_of_many()):
-            shard.set_aside(self._scope)
+        shard.make_room(self._scope)
         return entries
 
     def _read(self, files: list[Path]) -> dict[str, Entry]:

@@ -32,8 +32,6 @@ from accelrt._io.requests cimport check_io
 
 import os
 
-from accelrt.safetensors._format import INDEX_FILE, SINGLE_FILE
-
 
 cdef extern from "<fcntl.h>" nogil:
     enum:
@@ -176,7 +174,8 @@ cdef class Switch:
 cdef class FolderSave:
     """One save into a folder. Its hidden marker tells other savers that the shards with its `token` are not leftovers.
 
-    close() removes those shards, unless the folder has been switched to them.
+    close() removes those shards, unless the folder has been switched to them. `main` and `rival` name the files that
+    decide what the folder loads.
     """
 
     cdef Place place
@@ -186,12 +185,12 @@ cdef class FolderSave:
     cdef readonly object path
     cdef readonly str token
 
-    def __cinit__(self, folder):
+    def __cinit__(self, folder, str main, str rival):
         self.path, self.shards = os.fspath(folder), b""
-        names = "", ".accelrt-lock.tmp", SINGLE_FILE, INDEX_FILE
+        names = "", ".accelrt-lock.tmp", main, rival
         self.names = tuple([absolute_path(folder / name) for name in names])
         self.place.folder, self.place.lock, self.place.mains[0], self.place.mains[1] = self.names
-        self.marker = Replacement(folder / SINGLE_FILE, marked=True, sweeps=True)
+        self.marker = Replacement(folder / main, marked=True, sweeps=True)
         self.token = (<bytes>self.marker.draft.temporary)[-12:-4].decode()
         self.marker.file.close()
 

@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 from accelrt._core.neuron_memory import NeuronMemory
 from accelrt._core.scope import Scope
 from accelrt.safetensors._fit import Place, Unread
-from accelrt.safetensors._header import Entry
 from accelrt.safetensors._layout import Layout
 from accelrt.safetensors._load import Progress, new_reader, reporter
-from accelrt.safetensors._reader import Reader
+from accelrt.safetensors._reader import Reader, Stored
 from accelrt.safetensors._region import NeuronRegion, Region, is_distributed, is_tensor
 
 
@@ -59,15 +58,16 @@ class Filler:
     def __init__(self, scope: Scope, most_bytes: int, progress: Progress, cached: bool) -> None:
         self.has_written = False
         self._scope, self._total, self._progress, self._cached = scope, most_bytes, progress, cached
-        self._pending: dict[Place, tuple[Entry, Layout, Target]] = {}
+        self._pending: dict[Place, tuple[Stored, Layout, Target]] = {}
         self._reader: Reader | None = None
 
-    def add(self, source: Unread, target: Target) -> None:
+    def add(self, source: tuple[Stored, Layout], target: Target) -> None:
         """It fits. Of names that are tied, the last is read, as it would win in load_state_dict."""
-        layout = source.layout if target.shape else source.layout._replace(shape=(), strides=())
+        entry, layout = source
+        layout = layout if target.shape else layout._replace(shape=(), strides=())
         if target.block is not None and target.region.layout.nbytes:
             self._pending.pop(place := target.place, None)
-            self._pending[place] = source.entry, layout if target.block is ... else layout.part(target.block), target
+            self._pending[place] = entry, layout if target.block is ... else layout.part(target.block), target
 
     def _started(self) -> Reader:
         if self._reader is None:

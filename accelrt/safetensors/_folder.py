@@ -7,13 +7,13 @@ from functools import cached_property
 from pathlib import Path
 
 from accelrt.errors import FormatError
+from accelrt.safetensors._folder_save import live_tokens, require_writable
 from accelrt.safetensors._format import HEADER_LIMIT, INDEX_FILE, LFS_POINTER, SINGLE_FILE
 from accelrt.safetensors._index import beside, member, read_start, read_whole
 
 _INDEX = re.compile(r".+\.safetensors\.(?:index|index\.(.+)|(.+)\.index)\.json")  # a group is the variant
 _NUMBERED = re.compile(r"(.+-)(\d{5})(-of-(\d{5})(?:\..+)?\.safetensors)")
 _SAVED_SHARD = re.compile(r"model-\d{5,}-of-\d{5,}(?:\.new-([0-9a-f]{8}))?\.safetensors")  # the group is a save's token
-_MARKER = re.compile(r"\.accelrt-\w+-([0-9a-f]{8})\.tmp")
 _CONFIG, _CONFIG_KEY = "config.json", "transformers_weights"
 
 
@@ -148,8 +148,7 @@ class Account:
     def __init__(self, folder: Path) -> None:
         self.folder, self.names = folder, _visible_names(folder)
         # In this order, a shard whose marker is not seen is dead, or is in an index that is read afterwards.
-        markers = map(_MARKER.fullmatch, os.listdir(folder) if any(map(_token, self.names)) else ())
-        self._live_tokens = {match[1] for match in markers if match}
+        self._live_tokens = live_tokens(folder) if any(map(_token, self.names)) else set()
 
     def _named_by(self, index: str) -> set[str] | None:
         """The files of this folder that it leads to; or None, if it cannot be read."""
@@ -201,9 +200,7 @@ class Account:
         for index, files in self._others.items() if SINGLE_FILE in self.names else ():
             if SINGLE_FILE in (files or ()) and self._ours != files:
                 raise ValueError(f"{self.folder / index} needs {SINGLE_FILE}, which a save would replace or remove")
-        for path in (*self._own_files(), self.folder / INDEX_FILE):
-            if path.is_file() and not (path.is_symlink() or os.access(path, os.W_OK)) and path.exists():
-                raise PermissionError(errno.EACCES, "the checkpoint there is read-only", str(path))
+        require_writable([*self._own_files(), self.folder / INDEX_FILE])
 
     def _own_files(self) -> list[Path]:
         return [self.folder / name for name in self.names if name == SINGLE_FILE or name in (self._ours or ())]

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -76,6 +77,13 @@ def _start_read(reader: Reader, entry: Entry, part: Layout | None, array: object
         reader.read_part(entry, part, Region.of(array, entry.name, writable=True))
 
 
+def start_new(reader: Reader, parts: dict[str, Layout], allocator: Allocator, entry: Entry) -> Any:
+    """A new array, which the reader is to fill."""
+    array = allocator.one(entry, parts.get(entry.name, entry).shape)
+    _start_read(reader, entry, parts.get(entry.name), array, allocator)
+    return array
+
+
 def read_tensors(
     reader: Reader, entries: Collection[Entry], parts: dict[str, Layout], allocator: Allocator
 ) -> dict[str, Any]:
@@ -145,23 +153,27 @@ def iterate(
     slices: Slices = None,
     variant: str | None = None,
     cached: bool = False,
+    order: str = "files",
 ) -> Generator[tuple[str, Any], None, None]:
     """Yield each name and tensor in the order of the files, while the next are being read. It takes what load() takes.
 
     The tensors that it holds have at most `ahead_bytes`, or are one tensor. Closing or dropping the iterator stops
-    the reads.
+    the reads. With order="keys" the tensors come in the order of `keys`.
     """
     if not isinstance(ahead_bytes, Real):
         raise TypeError(f"ahead_bytes must be a number of bytes, not {ahead_bytes!r:.100}")
     if not ahead_bytes >= 0:
         raise ValueError(f"ahead_bytes must not be negative, but is {ahead_bytes}")
+    if order != "files" and (order != "keys" or keys is None):
+        raise ValueError(f"order must be 'files', or 'keys' if there are keys, not {order!r}")
     check_caching(cached, direct)
 
     def start(scope: Scope) -> Generator[tuple[str, Any], None, None]:
         checkpoint = Checkpoint(scope, path, keys, variant, backend, direct)
         parts, allocator = _parts(checkpoint, slices), Allocator(framework, device)
         reader = new_reader(scope, _total(checkpoint.entries.values(), parts), progress, cached, piecemeal=True)
-        return _stream(checkpoint, parts, allocator, reader, ahead_bytes)
+        entries = (in_file_order if order == "files" else list)(checkpoint.entries.values())
+        return read_ahead(reader, entries, parts, partial(start_new, reader, parts, allocator), ahead_bytes)
 
     return scoped_generator(start)
 
@@ -181,8 +193,8 @@ def _groups(entries: list[Entry], parts: dict[str, Layout], most_bytes: float) -
         yield group, nbytes
 
 
-def _stream(
-    checkpoint: Checkpoint, parts: dict[str, Layout], allocator: Allocator, reader: Reader, ahead_bytes: int
+def read_ahead(
+    reader: Reader, entries: list[Entry], parts: dict[str, Layout], start: Callable[[Entry], Any], ahead_bytes: int
 ) -> Generator[tuple[str, Any], None, None]:
     """A group starts only once all of it has room, or each tensor that is taken would start a batch of one."""
     started: deque[tuple[str, int, int]] = deque()  # the name, the size and the reader's mark
@@ -196,16 +208,13 @@ def _stream(
         room += nbytes
         return name, arrays.pop(name)
 
-    entries = in_file_order(checkpoint.entries.values())
     for group, nbytes in _groups(entries, parts, min(ahead_bytes / 2, _GROUP_BYTES)):
         while started and (nbytes > room or reader.is_full()):
             yield take()
         room -= nbytes
         for entry in group:
-            part = parts.get(entry.name, entry)
-            arrays[entry.name] = allocator.one(entry, part.shape)
-            _start_read(reader, entry, parts.get(entry.name), arrays[entry.name], allocator)
-            started.append((entry.name, part.nbytes, reader.mark()))
+            arrays[entry.name] = start(entry)
+            started.append((entry.name, parts.get(entry.name, entry).nbytes, reader.mark()))
         reader.flush()
     while started:
         yield take()

@@ -1,7 +1,7 @@
 """Read a checkpoint into arrays that exist."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from accelrt._core import dtypes
@@ -12,6 +12,7 @@ from accelrt.safetensors._fit import CASTS, Unmatched, Unread, Verdict, misfit, 
 from accelrt.safetensors._load import Progress, Slices, as_slices, check_caching, part_of
 from accelrt.safetensors._reader import needs_conversion
 from accelrt.safetensors._region import is_tensor
+from accelrt.safetensors._renaming import Rename, Renaming
 
 
 def _fault(source: Unread, target: Target, cast: str) -> str | None:
@@ -50,6 +51,8 @@ def load_into(
     *,
     device: object = None,
     cast: str = "same_kind",
+    rename: Rename = None,
+    ignore: Iterable[str] | None = None,
     progress: Progress = None,
     backend: str = "auto",
     direct: bool = False,
@@ -60,6 +63,9 @@ def load_into(
 
     They may be on the host, a GPU or Neuron, strided or tied. A DTensor gets this rank's shard. Parameters on the meta
     device get their memory on `device`. `cast` is NumPy's "no", "same_kind" or "unsafe", for a dtype that differs.
+    `ignore` leaves out the checkpoint's names that match its patterns, such as `*.position_ids`. `rename` is a mapping
+    or a function that then gives the target's name for each of the rest.
+
     It returns the missing and the unexpected names. If `strict` and there are any, or if a shape differs, it raises
     MismatchError: before it writes a byte, unless only a module's own code can tell.
     """
@@ -73,14 +79,17 @@ def load_into(
     if cast not in CASTS:
         raise ValueError(f"cast must be one of {', '.join(CASTS)}, not {cast!r}")
     check_caching(cached, direct)
-    indexes = as_slices(slices)
+    indexes, renaming = as_slices(slices), Renaming(rename, ignore)
 
     def fill(scope: Scope) -> Unmatched:
         checkpoint = Checkpoint(scope, path, None, variant, backend, direct)
-        if unknown := [name for name in indexes if name not in checkpoint.entries]:
+        if unknown := dict.fromkeys(name for name in indexes if name not in checkpoint.entries):
             own = module_or_mapping.state_dict() if is_module else module_or_mapping
             checkpoint.require_names(name for name in unknown if name not in own)
-        sources = {name: Unread(e, part_of(e, indexes.get(name, ...))) for name, e in checkpoint.entries.items()}
+        sources = {}
+        for name, old_name in renaming.of(checkpoint.entries).items():
+            entry, key = checkpoint.entries[old_name], old_name if old_name in indexes or name not in unknown else name
+            sources[name] = Unread(entry, part_of(entry, indexes.get(key, ...)))
         filler = Filler(scope, sum(source.layout.nbytes for source in sources.values()), progress, cached)
         if not is_module:
             return _fill_mapping(module_or_mapping, sources, filler, strict, cast)

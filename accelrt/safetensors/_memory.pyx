@@ -15,15 +15,29 @@ cdef extern from "<sys/uio.h>" nogil:
     ssize_t process_vm_readv(int, const iovec* local, unsigned long, const iovec* remote, unsigned long, unsigned long)
 
 
+cdef int MADV_POPULATE_READ = 22  # since Linux 5.14, so older headers lack it
+
+
+cdef void advise(uintptr_t address, size_t size, int advice) noexcept nogil:
+    """A refusal is fine."""
+    cdef uintptr_t into_page = address % sysconf(_SC_PAGESIZE)
+    madvise(<void*>(address - into_page), size + into_page, advice)
+
+
 def prefer_huge_pages(array):
     """Faulting in fresh memory 4 KiB at a time costs more than reading a cached file into it.
 
     NumPy asks only from 4 MiB on, and leaves out the first page, which keeps neighbouring arrays apart.
     """
     cdef Span span
-    host_span_from(array, &span, WRITABLE, "array")
-    cdef uintptr_t into_page = <uintptr_t>span.ptr % sysconf(_SC_PAGESIZE)
-    madvise(span.ptr - into_page, span.nbytes + into_page, MADV_HUGEPAGE)  # only advice, so a refusal is fine
+    host_span_from(array, &span, READABLE, "array")
+    advise(<uintptr_t>span.ptr, span.nbytes, MADV_HUGEPAGE)
+
+
+def page_in(uintptr_t address, size_t size):
+    """Have the kernel read and map a stretch of a mapped file. It is harmless at any address."""
+    with nogil:
+        advise(address, size, MADV_POPULATE_READ)
 
 
 def describe(array, str name, bint writable):

@@ -18,7 +18,7 @@ _STRETCH_BYTES = 128 << 20
 _random = Random()
 
 
-def _is_mostly_uncached(file: File, stretches: list[tuple[int, int]]) -> bool:
+def is_mostly_uncached(file: File, stretches: list[tuple[int, int]]) -> bool:
     """Judged from a few bytes of these (offset, size). It is False where the file system will not say."""
     ends = list(accumulate(size for _, size in stretches))
     samples = _random.choices(stretches, cum_weights=ends, k=_SAMPLES)
@@ -43,7 +43,7 @@ class CacheJudge:
             return self._is_uncached
         size = min(remaining, _STRETCH_BYTES, file.size - start)
         if nbytes >= min(size, _TELLING_BYTES):
-            return _is_mostly_uncached(file, stretches)
+            return is_mostly_uncached(file, stretches)
         self._path, self._stretch = file.path, range(start, start + size)
-        self._is_uncached = _is_mostly_uncached(file, [(start, size)])
+        self._is_uncached = is_mostly_uncached(file, [(start, size)])
         return self._is_uncached

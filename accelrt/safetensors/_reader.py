@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from accelrt import cufile
 from accelrt._core.scope import Scope
@@ -15,7 +15,6 @@ from accelrt._io.engines.rows import SIFTED_GAP
 from accelrt._io.future import Future
 from accelrt._io.queue import submit_rows
 from accelrt.errors import CufileError, FormatError
-from accelrt.safetensors._header import Entry
 from accelrt.safetensors._layout import Layout
 from accelrt.safetensors._page_cache import CacheJudge
 from accelrt.safetensors._region import Region
@@ -28,6 +27,19 @@ _STAGED_BYTES = 24 << 20  # of pieces in flight that cannot be read straight int
 _REGISTERED_BYTES = 16 << 20  # registering less costs more than it saves
 
 _Read = tuple[Any, int, int, int, int, int]  # as submit_rows takes it
+
+
+class Stored(Protocol):
+    """A tensor in a file of any format."""
+
+    @property
+    def shard(self) -> Shard: ...
+    @property
+    def offset(self) -> int: ...
+    @property
+    def dtype_name(self) -> str: ...
+    @property
+    def bits(self) -> int: ...
 
 
 class _Batch:
@@ -43,6 +55,11 @@ class _Batch:
         self.gap_bytes = 0  # read, but not wanted
 
 
+def has_neighbours() -> bool:
+    """Whether a launcher such as torchrun has started other ranks on this machine."""
+    return os.environ.get("LOCAL_WORLD_SIZE", "1") != "1"
+
+
 def place(staged: Any, layout: Layout, dtype_name: str, target: Region, converts: bool) -> None:
     import numpy
 
@@ -50,7 +67,7 @@ def place(staged: Any, layout: Layout, dtype_name: str, target: Region, converts
     target.put(target.converted(values, dtype_name) if converts else values)
 
 
-def needs_conversion(entry: Entry, target: Region) -> bool:
+def needs_conversion(entry: Stored, target: Region) -> bool:
     return entry.bits >= 8 and entry.dtype_name != target.dtype_name
 
 
@@ -67,7 +84,7 @@ class Reader:
         self._scope, self._batch_bytes, self._cached, self._report = scope, batch_bytes, cached, report
         self._judge = CacheJudge(load_bytes)
         # The other ranks of a machine take the other columns, so through the cache they share one read of the disk.
-        self._has_neighbours = os.environ.get("LOCAL_WORLD_SIZE", "1") != "1"
+        self._has_neighbours = has_neighbours()
         self._filling: _Batch | None = None
         self._flying: deque[_Batch] = deque()
         self._retired = self.done_bytes = 0
@@ -95,7 +112,7 @@ class Reader:
         if registration is not None:
             batch.afterwards.append(partial(self._scope.end, registration))
 
-    def read_part(self, entry: Entry, source: Layout, target: Region) -> None:
+    def read_part(self, entry: Stored, source: Layout, target: Region) -> None:
         """Fill any array of the same shape from a part of a tensor."""
         if not source.nbytes:
             return
@@ -105,7 +122,7 @@ class Reader:
             target.wait()
             self._read_piece(entry, source, target)
 
-    def _read_piece(self, entry: Entry, source: Layout, target: Region) -> None:
+    def _read_piece(self, entry: Stored, source: Layout, target: Region) -> None:
         import numpy
 
         flips, converts = source.flips(), needs_conversion(entry, target)

@@ -71,7 +71,7 @@ def _in_bytes(entry: Entry, index: Any) -> Any:
     raise Unsupported(f"tensor {entry.name!r} is packed {entry.code}, so {index!r:.200} must take a run of whole bytes")
 
 
-class _Destination:
+class Destination:
     """A framework and a device. A device of torch's that is not CUDA's is reached through the host."""
 
     def __init__(self, framework: str, device: object) -> None:
@@ -117,7 +117,7 @@ class _Destination:
         """For an index that has lists, arrays or masks. The result is put together on the host."""
         import numpy
 
-        host = _Destination(self._framework, None)
+        host = Destination(self._framework, None)
         with _checking_range():
             source, rest = select(part_of(entry), index, self._framework == "torch")
             if isinstance(source, Rows):
@@ -132,7 +132,7 @@ class _Destination:
 class Slice:
     """A tensor that has not been read. Indexing it reads that part."""
 
-    def __init__(self, entry: Entry, destination: _Destination) -> None:
+    def __init__(self, entry: Entry, destination: Destination) -> None:
         self._entry, self._destination = entry, destination
 
     def get_shape(self) -> list[int]:
@@ -159,7 +159,7 @@ class safe_open:
 
     def __init__(self, filename: OnePath, framework: str, device: object = "cpu", *, backend: str = "mmap") -> None:
         check_backend(backend)
-        self._path, self._destination = as_path(filename), _Destination(framework, device)
+        self._path, self._destination = as_path(filename), Destination(framework, device)
         self._header: tuple[dict[str, Entry], dict[str, str] | None] | None = scoped(self._open)
 
     def _open(self, scope: Scope) -> tuple[dict[str, Entry], dict[str, str] | None]:
@@ -219,7 +219,7 @@ class safe_open:
 def read_file(scope: Scope, filename: OnePath, framework: str, device: object, backend: str) -> dict[str, Any]:
     check_backend(backend)
     entries, _ = Shard(scope, as_path(filename)).read_header()
-    return _Destination(framework, device).read_many(scope, entries.values(), {}, False)
+    return Destination(framework, device).read_many(scope, entries.values(), {}, False)
 
 
 def from_bytes(data: bytes, framework: str) -> dict[str, Any]:

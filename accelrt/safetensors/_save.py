@@ -8,25 +8,21 @@ import errno
 import json
 import os
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from numbers import Real
 from pathlib import Path
 from typing import Any
 
 from accelrt._core.scope import Scope, scoped
-from accelrt._io.replacement import Permissions, Replacement, sync_name
-from accelrt.errors import Busy
+from accelrt._io.replacement import Permissions, Replacement
 from accelrt.safetensors._checkpoint import OnePath, as_path, is_index
 from accelrt.safetensors._commit import FolderSave, Switch
 from accelrt.safetensors._folder import Account, shard_names, usual_names
+from accelrt.safetensors._folder_save import commit, make_folder, remove_abandoned
 from accelrt.safetensors._format import INDEX_FILE, SINGLE_FILE
 from accelrt.safetensors._region import Region
 from accelrt.safetensors._writer import Contents, Metadata, regions_of
 
-_ATTEMPTS = 1000  # each of which fails only because another saver has just succeeded
-
 _Shards = list[dict[str, Region]]
-_Plan = Callable[[Scope, Account], tuple[Switch, Switch | None]]
 
 
 def _divided(regions: dict[str, Region], max_shard_bytes: int) -> _Shards:
@@ -41,40 +37,17 @@ def _divided(regions: dict[str, Region], max_shard_bytes: int) -> _Shards:
     return shards
 
 
-def _make_folder(folder: Path, sync: bool) -> None:
-    if folder.is_file():
-        raise FileExistsError(errno.EEXIST, "shards need a folder, and this is a file", str(folder))
-    absent = [each for each in (folder, *folder.parents) if not each.exists()]
-    folder.resolve().mkdir(parents=True, exist_ok=True)
-    for made in absent if sync else ():
-        sync_name(made)
-
-
-def _remove_abandoned(account: Account) -> None:
-    for shard in account.abandoned():
-        with suppress(OSError):  # it may be another user's
-            shard.unlink()
-
-
 def _begin(scope: Scope, folder: Path, main: str, sync: bool) -> tuple[FolderSave, Permissions]:
     """Refuse what could not be loaded again, and make room."""
-    _make_folder(folder, sync)
-    saving = scope.hold(FolderSave.close, FolderSave, folder)
+    make_folder(folder, sync)
+    saving = scope.hold(FolderSave.close, FolderSave, folder, SINGLE_FILE, INDEX_FILE)
     saving.look()
     account = Account(folder)
     account.require_replaceable(main)
-    _remove_abandoned(account)
+    remove_abandoned(account.abandoned())
     if outdated := account.outdated():
         saving.remove(outdated)
     return saving, Permissions(account.weights())
-
-
-def _commit(saving: FolderSave, folder: Path, plan: _Plan, sync: bool) -> None:
-    for _ in range(_ATTEMPTS):
-        saving.look()
-        if scoped(lambda scope: saving.commit(*plan(scope, Account(folder)), sync)):
-            return
-    raise Busy(f"the checkpoint in {folder} keeps changing, so this save was not made")
 
 
 def _index(scope: Scope, account: Account, shards: _Shards, files: list[str], like: Permissions) -> Replacement:
@@ -100,7 +73,8 @@ def _save_shards(scope: Scope, folder: Path, shards: _Shards, metadata: Metadata
         shard.publish(sync)
         scope.end(shard)
 
-    def plan(drafts: Scope, account: Account) -> tuple[Switch, Switch | None]:
+    def plan(drafts: Scope) -> tuple[Switch, Switch | None]:
+        account = Account(folder)
         obsolete, rival = account.obsolete(), folder / SINGLE_FILE
         is_free = not any(account.is_kept(name) for name in usual)
         if is_free and account.may_show(usual):
@@ -111,14 +85,14 @@ def _save_shards(scope: Scope, folder: Path, shards: _Shards, metadata: Metadata
             return first, None
         return first, Switch(_index(drafts, account, shards, usual, like), sources, None, sources, targets, links=True)
 
-    _commit(saving, folder, plan, sync)
+    commit(saving, plan, sync)
 
 
 def _save_single_file(scope: Scope, folder: Path, contents: Contents, sync: bool) -> None:
     saving, like = _begin(scope, folder, SINGLE_FILE, sync)
     file = scope.hold(Replacement.close, Replacement, folder / SINGLE_FILE, like)
     contents.write(file, sync)
-    _commit(saving, folder, lambda _, account: (Switch(file, account.obsolete(), folder / INDEX_FILE), None), sync)
+    commit(saving, lambda _: (Switch(file, Account(folder).obsolete(), folder / INDEX_FILE), None), sync)
 
 
 def _in_folder(save_there: Callable[..., None], folder: Path, *arguments: object) -> None:
@@ -141,7 +115,7 @@ def save_as_file(scope: Scope, filename: OnePath, contents: Contents, sync: bool
     # A link is itself replaced, since the hub's cache shares what its links point to.
     file = scope.hold(Replacement.close, Replacement, path, like, follow=not path.exists(), sweeps=True)
     if file.swept:
-        _remove_abandoned(Account(path.parent))
+        remove_abandoned(Account(path.parent).abandoned())
     contents.write(file, sync)
     file.publish(sync)
 

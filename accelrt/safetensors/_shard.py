@@ -1,4 +1,4 @@
-"""One safetensors file, which must stay the file that its header describes."""
+"""One file of a checkpoint, which must stay the file that its header describes."""
 
 import os
 import resource
@@ -13,6 +13,7 @@ from accelrt.safetensors._header import Entry, parse
 from accelrt.safetensors._memory import Mapped
 
 PREFIX_BYTES = 64
+_OPEN_SHARDS = 16  # a checkpoint may have more files than a process may open
 
 
 class Replaced(FormatError):
@@ -63,6 +64,11 @@ class Shard:
         self._place = os.path.realpath(self.path)  # the current folder, or a link, may change
         scope.end(self.file)
         self.file = None
+
+    def make_room(self, scope: Scope) -> None:
+        """Set it aside, unless it is one of its checkpoint's first few files."""
+        if self.number >= _OPEN_SHARDS or (self.number and self.is_one_of_many()):
+            self.set_aside(scope)
 
     def open(self, scope: Scope) -> File:
         """Unless it is `file`, the caller ends it."""

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from accelrt._io.replacement import Replacement
@@ -16,6 +16,7 @@ _CODES = {**CODES, TORCH_F4: "F4"}
 _RANKS = {code: rank for rank, code in enumerate(DTYPES)}
 
 Metadata = Mapping[str, str] | None
+Stretch = tuple[Any, int, int]  # an array, a size and an offset in the array
 
 
 def _plain(array: Any) -> Any:
@@ -79,31 +80,42 @@ class Contents:
     def to_bytes(self) -> bytes:
         return b"".join([self.header, *(piece.data for region in self.regions for piece in _packed(region))])
 
-    def _stretches(self) -> Iterator[tuple[Any, int, int]]:
-        """The array, the size and the offset in the array of each part of the file."""
+    def _stretches(self) -> Iterator[Stretch]:
         yield self.header, len(self.header), 0
         for region in self.regions:
-            if region.is_contiguous:
-                nbytes = region.layout.nbytes
-                for start in range(0, nbytes, _GROUP_BYTES):
-                    yield region.array, min(nbytes - start, _GROUP_BYTES), start
-            else:
-                for piece in _packed(region):
-                    yield piece, piece.nbytes, 0
+            yield from stretches_of(region.array, region.layout.nbytes) if region.is_contiguous else gathered(region)
 
     def write(self, replacement: Replacement, sync: bool) -> None:
         """The caller publishes it."""
         replacement.reserve(self._nbytes)
-        group, written, end = [], 0, 0
-        for array, size, start in self._stretches():
-            group.append((array, end, size, start))
-            end += size
-            if end - written >= _GROUP_BYTES:
-                replacement.file.write_many(group)
-                group, written = [], end
-                if sync:
-                    replacement.start_sync()
-        replacement.file.write_many(group)
+        write_in_turn(replacement, self._stretches(), sync)
+
+
+def stretches_of(array: Any, nbytes: int) -> list[Stretch]:
+    """Of a contiguous array."""
+    return [(array, min(nbytes - start, _GROUP_BYTES), start) for start in range(0, nbytes, _GROUP_BYTES)]
+
+
+def gathered(region: Region) -> Iterator[Stretch]:
+    """Of a strided array."""
+    return ((piece, piece.nbytes, 0) for piece in _packed(region))
+
+
+def write_in_turn(
+    replacement: Replacement, stretches: Iterable[Stretch], sync: bool, group_bytes: float | None = None
+) -> int:
+    """From the start of the file, with one call for each `group_bytes`. Returns the size of them all."""
+    group, written, end = [], 0, 0
+    for array, size, start in stretches:
+        group.append((array, end, size, start))
+        end += size
+        if end - written >= (_GROUP_BYTES if group_bytes is None else group_bytes):
+            replacement.file.write_many(group)
+            group, written = [], end
+            if sync:
+                replacement.start_sync()
+    replacement.file.write_many(group)
+    return end
 
 
 def _packed(region: Region) -> Iterator[Any]:

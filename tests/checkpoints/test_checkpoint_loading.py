@@ -353,3 +353,40 @@ def test_an_iteration_over_many_shards_goes_on_or_says_why(tmp_path, monkeypatch
     with pytest.raises(safetensors.FormatError, match="during the load"):
         for name, tensor in tensors:
             assert (tensor == old[name]).all()
+
+
+def test_rename_and_ignore_act_on_the_files_names(tmp_path):
+    names = ["old.a", "b", "c", "x.position_ids", "odd[0]"]
+    safetensors.save({name: np.full(4, number) for number, name in enumerate(names)}, tmp_path)
+    rename, ignore = {"old.a": "a", "b": "c", "c": "b", "absent": "d"}, ["*.position_ids", "odd[0]", "a"]
+    for way, sliced in ((rename, "old.a"), (lambda name: rename[name], "a")):
+        target = {"a": np.full(2, 9), "b": np.full(4, 9), "c": np.full(4, 9)}
+        assert safetensors.load_into(tmp_path, target, {sliced: np.s_[:2]}, rename=way, ignore=ignore) == ([], [])
+        assert [array[0] for array in target.values()] == [0, 2, 1]
+    unmatched = safetensors.load_into(tmp_path, {"b": target["b"]}, strict=False, rename={"c": "z"}, ignore=["[box]*"])
+    assert unmatched == (["b"], ["z"])
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "text"),
+    [
+        ({"rename": {"a": "b"}}, ValueError, "both 'a' and 'b'"),
+        ({"rename": {}.get}, TypeError, "None for 'a'"),
+        ({"rename": "a"}, TypeError, "rename must"),
+        ({"ignore": "*.bias"}, TypeError, "list of patterns"),
+        ({"ignore": 3}, TypeError, "list of patterns"),
+    ],
+)
+def test_a_bad_rename_or_ignore_loads_nothing(tmp_path, options, error, text):
+    safetensors.save({"a": np.ones(1), "b": np.ones(1)}, tmp_path)
+    with pytest.raises(error, match=text):
+        safetensors.load_into(tmp_path, {"b": (target := np.zeros(1))}, **options)
+    assert not target.any()
+
+
+def test_iterate_can_follow_the_order_of_its_keys(tmp_path):
+    safetensors.save({name: np.full(9, ord(name)) for name in "abcd"}, tmp_path, max_shard_bytes=150)
+    found = safetensors.iterate(tmp_path, keys=list("dacb"), order="keys")
+    assert [(name, chr(array[0])) for name, array in found] == [(name, name) for name in "dacb"]
+    with pytest.raises(ValueError, match="order"):
+        safetensors.iterate(tmp_path, order="keys")

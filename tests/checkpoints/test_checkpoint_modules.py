@@ -1,14 +1,13 @@
 """load_into beside load_state_dict, on real torch and transformers. Outputs count too: not all state is saved."""
 
 import copy
-import sys
 import textwrap
 import warnings
 import weakref
 
 import gpt2
 import pytest
-from support import run
+from support import torchrun
 from support.system_calls import descriptors, interrupted
 
 from accelrt import MismatchError, safetensors
@@ -446,8 +445,7 @@ FSDP = """
 def test_fsdp2_after_a_forward_pass_and_from_the_meta_device(file, tmp_path):
     safetensors.save(checkpointed().state_dict(), file)
     (tmp_path / "rank.py").write_text(textwrap.dedent(FSDP))
-    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--standalone"]
-    done = run([*launch, "--local-addr=127.0.0.1", tmp_path / "rank.py", file], env={"GLOO_SOCKET_IFNAME": "lo"})
+    done = torchrun(2, tmp_path / "rank.py", file)
     assert done.stdout.count("alike") == 4
 
 

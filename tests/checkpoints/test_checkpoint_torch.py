@@ -1,19 +1,19 @@
 """Checkpoints with real torch and transformers. On the simulator torch can copy to a device, but not compute there."""
 
 import inspect
-import sys
 import textwrap
 
 import numpy as np
 import pytest
 from hypothesis import given
-from support import on_hardware, run
+from support import on_hardware, torchrun
 from support.batches import watch_batches
 from support.indices import SHAPE, mixed_indices
 
 from accelrt import MismatchError, cufile, safetensors
 
 pytestmark = pytest.mark.torch
+needs_the_hub = pytest.mark.skipif(on_hardware, reason="a hardware run has no network, and its pack no whole model")
 
 DTYPES = [
     "bool",
@@ -294,13 +294,13 @@ RANK = """
 def test_each_rank_reads_its_own_shard(torch, file, tmp_path):
     safetensors.save({"even": torch.randn(512, 512), "odd": torch.randn(301, 257), "one": torch.randn(1, 1)}, file)
     (tmp_path / "rank.py").write_text(textwrap.dedent(RANK))
-    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--standalone"]
-    done = run([*launch, "--local-addr=127.0.0.1", tmp_path / "rank.py", file], env={"GLOO_SOCKET_IFNAME": "lo"})
+    done = torchrun(2, tmp_path / "rank.py", file)
     assert done.stdout.count("True") == 4
 
 
 @pytest.mark.skipif(on_hardware, reason="the hardware run has only a part of the model")
-def test_transformers_reads_shards_and_loads_through_safe_open(torch, tmp_path, monkeypatch):
+@needs_the_hub
+def test_transformers_reads_the_shards_of_a_save(torch, tmp_path):
     transformers = pytest.importorskip("transformers")
     from huggingface_hub import hf_hub_download
 
@@ -308,16 +308,7 @@ def test_transformers_reads_shards_and_loads_through_safe_open(torch, tmp_path, 
         (tmp_path / name).symlink_to(hf_hub_download("sentence-transformers/all-MiniLM-L6-v2", name))
     tokens = torch.tensor([[101, 7592, 2088, 102]])
     reference = transformers.AutoModel.from_pretrained(tmp_path)
-    expected, opened = reference(tokens).last_hidden_state, []
-
-    def safe_open(*arguments, **options):
-        opened.append(arguments[0])
-        return safetensors.safe_open(*arguments, **options)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(transformers.modeling_utils, "safe_open", safe_open)
-        loaded = transformers.AutoModel.from_pretrained(tmp_path)
-    assert opened and contents(loaded.state_dict()) == contents(reference.state_dict())
-    safetensors.save(loaded.state_dict(), tmp_path, max_shard_bytes=30_000_000)
+    expected = reference(tokens).last_hidden_state
+    safetensors.save(reference.state_dict(), tmp_path, max_shard_bytes=30_000_000)
     assert not (tmp_path / "model.safetensors").exists()
     torch.testing.assert_close(transformers.AutoModel.from_pretrained(tmp_path)(tokens).last_hidden_state, expected)

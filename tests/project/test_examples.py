@@ -121,15 +121,7 @@ def test_torch_dataloader(torch):
 
 def test_workers_under_torchrun_divide_a_checkpoint(torch, tmp_path):
     save_file({f"t{size}": np.zeros(size, "uint8") for size in (50, 30, 20, 4)}, tmp_path / "model.safetensors")
-    torchrun = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--standalone",
-        "--local-addr=127.0.0.1",
-        "--nproc-per-node=2",
-    ]
-    output = run([*torchrun, ROOT / "examples/torchrun_workers.py", tmp_path]).stdout
+    output = support.torchrun(2, ROOT / "examples/torchrun_workers.py", tmp_path).stdout
     assert "rank 0 has 2 tensors, 54 bytes, on device 0" in output
     assert f"rank 1 has 2 tensors, 50 bytes, on device {1 % cuda.device_count()}" in output
 

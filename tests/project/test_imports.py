@@ -15,7 +15,7 @@ LAYERS = [
     ["_io", "cublas", "cudnn"],
     ["cufile", "cublaslt", "neuron"],
     ["plan", "safetensors"],
-    ["capi", "testing", "vllm"],
+    ["capi", "dcp", "testing", "vllm"],
     ["cli", "_pyinstaller"],
     ["__main__"],
 ]

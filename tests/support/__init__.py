@@ -49,6 +49,11 @@ def run_python(code, *arguments, devices=True, torch=False, **options):
     return run([sys.executable, "-c", PRELUDE + start + textwrap.dedent(code), *arguments], **options)
 
 
+def torchrun(ranks, *arguments, **options):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    return run([*launcher, f"--nproc-per-node={ranks}", *arguments], env={"GLOO_SOCKET_IFNAME": "lo"}, **options)
+
+
 def cap_memory(nbytes):
     """Let this process grow by no more than that."""
     limit = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize() + nbytes

@@ -33,7 +33,7 @@ CYTHON_ONLY = ("capi", "raw")
 
 def public_modules() -> list[ModuleType]:
     names = [found.name for found in pkgutil.iter_modules(accelrt.__path__) if not found.name.startswith("_")]
-    names = [name for name in names if name not in CYTHON_ONLY]
+    names = [name for name in names if name not in CYTHON_ONLY and name != "dcp"]  # which imports torch
     return [accelrt, *(import_module(f"accelrt.{name}") for name in names)]
 
 
