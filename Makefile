@@ -59,9 +59,10 @@ soak: build
 	PYTHONPATH=tests $(RUN) -m support.soak $(ARGS)
 
 # Add what is new in the API to the lists of what is promised.
-snapshots: build $(VENV)/has-test
+snapshots: build $(VENV)/has-test $(VENV)-torch/ready
 	PYTHONPATH=tests $(RUN) tests/project/test_stable_api.py
 	PYTHONPATH=tests $(RUN) tests/project/test_python_api.py
+	PYTHONPATH=tests $(VENV)-torch/bin/python tests/project/test_python_api.py --torch
 
 lint: build $(VENV)/has-lint
 	$(VENV)/bin/ruff check .

@@ -9,6 +9,7 @@ import pytest
 from support import python_api
 
 SNAPSHOT = Path(__file__).with_name("python_api.txt")
+TORCH_SNAPSHOT = Path(__file__).with_name("python_api_torch.txt")
 
 MODULE = """
 import enum
@@ -28,6 +29,11 @@ def load(name, retry=False): ...
 
 def test_nothing_that_was_promised_has_changed() -> None:
     assert python_api.broken(SNAPSHOT.read_text().splitlines(), python_api.facts()) == []
+
+
+@pytest.mark.torch
+def test_nor_has_what_needs_torch(torch) -> None:
+    assert python_api.broken(TORCH_SNAPSHOT.read_text().splitlines(), python_api.torch_facts()) == []
 
 
 def broken_by(old: str, new: str, folder: Path, monkeypatch: pytest.MonkeyPatch) -> list[str]:
@@ -100,7 +106,10 @@ def test_a_changed_flag_or_key_is_caught() -> None:
 
 
 if __name__ == "__main__":
-    SNAPSHOT.touch()
-    promised, current = SNAPSHOT.read_text().splitlines(), python_api.facts()
+    snapshot, current = (
+        (TORCH_SNAPSHOT, python_api.torch_facts()) if "--torch" in sys.argv else (SNAPSHOT, python_api.facts())
+    )
+    snapshot.touch()
+    promised = snapshot.read_text().splitlines()
     # A signature that has grown replaces its old line. A broken promise stays, so that the test goes on failing.
-    SNAPSHOT.write_text("".join(f"{line}\n" for line in sorted({*python_api.broken(promised, current), *current})))
+    snapshot.write_text("".join(f"{line}\n" for line in sorted({*python_api.broken(promised, current), *current})))

@@ -29,11 +29,12 @@ PROTOCOLS = re.compile(
     r"__(enter|exit|len|getitem|setitem|iter|contains|call|eq|hash|index|array|dlpack\w*|cuda_\w+|version)__"
 )
 CYTHON_ONLY = ("capi", "raw")
+NEED_TORCH = ("dcp", "safetensors.torch")
 
 
 def public_modules() -> list[ModuleType]:
     names = [found.name for found in pkgutil.iter_modules(accelrt.__path__) if not found.name.startswith("_")]
-    names = [name for name in names if name not in CYTHON_ONLY and name != "dcp"]  # which imports torch
+    names = [name for name in names if name not in CYTHON_ONLY + NEED_TORCH]
     return [accelrt, *(import_module(f"accelrt.{name}") for name in names)]
 
 
@@ -234,6 +235,10 @@ def facts() -> set[str]:
         *flag_facts(cli._parser()),
         *json_facts(),
     }
+
+
+def torch_facts() -> set[str]:
+    return set(module_facts([import_module(f"accelrt.{name}") for name in NEED_TORCH]))
 
 
 def parameters_of(text: str) -> inspect.Signature:
