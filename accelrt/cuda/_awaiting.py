@@ -15,6 +15,7 @@ _LONGEST_PAUSE_SECONDS = 1e-3
 _PAUSE_SHARE = 0.01  # of the time that the newest wait has taken so far
 
 _lock = threading.Condition()
+_round = threading.Lock()  # a round holds its events until it ends, also those whose tasks it has woken
 _pending: dict["Future[None]", Event] = {}
 _watcher: threading.Thread | None = None
 _latest_start = 0.0
@@ -49,13 +50,22 @@ def _settle(future: "Future[None]", event: Event) -> None:
 
 def _ask_after_all() -> None:
     with _lock:
-        _lock.wait_for(lambda: _pending)
         waits = list(_pending.items())
     for future, event in waits:
         _settle(future, event)
 
 
+def release_finished() -> None:
+    """Once this returns, no event is held here for a wait that has ended."""
+    if _watcher is not None and _watcher.is_alive():  # after a fork it is not, and may have left the locks taken
+        with _round:
+            _ask_after_all()
+
+
 def _watch() -> None:
     while True:
-        _ask_after_all()
+        with _lock:
+            _lock.wait_for(lambda: _pending)
+        with _round:
+            _ask_after_all()
         time.sleep(min(_PAUSE_SECONDS + _PAUSE_SHARE * (time.monotonic() - _latest_start), _LONGEST_PAUSE_SECONDS))

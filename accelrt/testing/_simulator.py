@@ -240,6 +240,8 @@ class Simulator:
         from accelrt.cufile import _devices, driver_close
 
         outcome.await_all()
+        if awaiting := sys.modules.get("accelrt.cuda._awaiting"):
+            awaiting.release_finished()
         while True:  # what one round frees can make more garbage
             before = self.live
             gc.collect()

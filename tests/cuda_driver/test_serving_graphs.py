@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -224,6 +225,25 @@ def test_awaiting_an_event(stream):
         await asyncio.gather(*(stream.record() for _ in range(100)), cuda.Event())
 
     asyncio.run(main())
+
+
+@pytest.mark.parametrize("ending", ["done", "cancelled"])
+def test_an_awaited_event_is_no_leak_while_the_watcher_lags(stream, simulator, monkeypatch, ending):
+    async def main():
+        simulator.fail("cuEventQuery", 600, times=3 if ending == "done" else 10**9)
+        if ending == "done":
+            loop = asyncio.get_running_loop()
+            wake = loop.call_soon_threadsafe
+            monkeypatch.setattr(loop, "call_soon_threadsafe", lambda *call: (wake(*call), time.sleep(0.5)))
+            await stream.record()
+        else:
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(stream.record(), 0.02)
+
+    for name in ("_PAUSE_SECONDS", "_LONGEST_PAUSE_SECONDS"):
+        monkeypatch.setattr(f"accelrt.cuda._awaiting.{name}", 0.5)
+    with simulator.no_leaks():
+        asyncio.run(main())
 
 
 def test_awaiting_leaves_the_loop_free_and_can_be_cancelled(stream, simulator):
