@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import accelrt
 from accelrt._core.progress import show_bar
 from accelrt.cli._text import counts, seconds, table
+from accelrt.cli._threads import on_each
 
 if TYPE_CHECKING:
     from accelrt.neuron import Call, Model
@@ -56,15 +57,11 @@ def _calls_on(model: "Model", count: int, simulated: bool) -> list["Call"]:
 
 def _latencies(call: "Call", end: int, most: int, stop: Event) -> "array[int]":
     samples, clock, now = array("q"), time.perf_counter_ns, 0
-    try:
-        while now < end and len(samples) < most and not stop.is_set():
-            began = clock()
-            call.execute()
-            now = clock()
-            samples.append(now - began)
-    except BaseException:
-        stop.set()
-        raise
+    while now < end and len(samples) < most and not stop.is_set():
+        began = clock()
+        call.execute()
+        now = clock()
+        samples.append(now - began)
     return samples
 
 
@@ -76,10 +73,7 @@ def _measure(calls: list["Call"], duration: float) -> dict[str, Any]:
     stop, began = Event(), time.perf_counter_ns()
     end, most = began + int(duration * 1e9), _SAMPLE_LIMIT // len(calls)
     with ThreadPoolExecutor(len(calls)) as threads:
-        try:
-            by_thread = list(threads.map(lambda call: _latencies(call, end, most, stop), calls))
-        finally:
-            stop.set()
+        by_thread = on_each(threads, lambda call: _latencies(call, end, most, stop), calls, stop.set)
     elapsed, latencies = (time.perf_counter_ns() - began) / 1e9, numpy.concatenate(by_thread)
     return {
         "executions": len(latencies),

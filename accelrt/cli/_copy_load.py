@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 import accelrt
 from accelrt import cuda
+from accelrt.cli._threads import on_each
 
 _ROUNDS = 10  # about how often a measurement waits for its stream
 
@@ -98,10 +99,7 @@ def measure(ways: list[Way], size: int, page: int | None, seconds: float) -> dic
         copiers, stop = [_Copier(stack, way, size, page) for way in ways], Event()
         with ThreadPoolExecutor(len(copiers)) as pool:
             began, cpu_began = time.perf_counter(), time.process_time()
-            try:
-                copies = sum(pool.map(lambda copier: copier.run(began, seconds, stop), copiers))
-            finally:
-                stop.set()
+            copies = sum(on_each(pool, lambda copier: copier.run(began, seconds, stop), copiers, stop.set))
             elapsed, cpu_seconds = time.perf_counter() - began, time.process_time() - cpu_began
         for copier in copiers:
             copier.verify()

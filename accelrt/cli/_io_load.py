@@ -6,7 +6,7 @@ import resource
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -19,6 +19,7 @@ import accelrt
 from accelrt import cuda, cufile
 from accelrt.cli._io_client import Client, Tally
 from accelrt.cli._io_verify import verify
+from accelrt.cli._threads import on_each
 
 _PERCENTILES = {"p50": 0.5, "p90": 0.9, "p99": 0.99, "p999": 0.999}
 _MOST_BYTES = 1 << 30  # in flight for one thread
@@ -83,6 +84,10 @@ class Load(NamedTuple):
     engine: Callable[[], str]
     registered: bool
 
+    def stop(self) -> None:
+        for thread in self.threads:
+            thread.client.stop()
+
 
 def _open(path: Path, case: Case, device: int) -> cufile.File:
     mode, direct = "r" if case.operation == "read" else "r+", case.cache == "direct"
@@ -140,15 +145,6 @@ def _evict(file: cufile.File, pattern: str) -> None:
     os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM if pattern == "random" else os.POSIX_FADV_SEQUENTIAL)
 
 
-def _on_each(pool: ThreadPoolExecutor, threads: Sequence[_Thread], work: Callable[[_Thread], Any]) -> list[Any]:
-    try:
-        return [future.result() for future in as_completed([pool.submit(work, thread) for thread in threads])]
-    except BaseException:
-        for thread in threads:
-            thread.client.stop()
-        raise
-
-
 def _usage() -> Counter[str]:
     usage = resource.getrusage(resource.RUSAGE_SELF)
     return Counter(
@@ -173,7 +169,7 @@ def _run_passes(pool: ThreadPoolExecutor, load: Load) -> Counter[str]:
     case, duration = load.case, max(int(load.settings.seconds * 1e9), 1)
     uncached, written = case.cache == "uncached", [] if case.operation == "read" else load.files
     used: Counter[str] = Counter()
-    _on_each(pool, load.threads, partial(_Thread.warm_up, deadline=time.monotonic_ns() + duration))
+    on_each(pool, partial(_Thread.warm_up, deadline=time.monotonic_ns() + duration), load.threads, load.stop)
     for file in written:
         file.sync()
     while used["nanoseconds"] < duration:
@@ -182,7 +178,7 @@ def _run_passes(pool: ThreadPoolExecutor, load: Load) -> Counter[str]:
             _evict(file, load.settings.pattern)
         before = _usage()
         deadline = before["nanoseconds"] + duration - used["nanoseconds"]
-        _on_each(pool, load.threads, partial(_Thread.run, once=uncached, deadline=deadline))
+        on_each(pool, partial(_Thread.run, once=uncached, deadline=deadline), load.threads, load.stop)
         for file in written:
             file.sync()
         used += _usage() - before
@@ -194,7 +190,7 @@ def measure(load: Load) -> dict[str, Any]:
     with ThreadPoolExecutor(case.threads) as pool:
         used = _run_passes(pool, load)
         try:
-            verified = sum(_on_each(pool, load.threads, _Thread.verify)) if load.settings.verify else 0
+            verified = sum(on_each(pool, _Thread.verify, load.threads, load.stop)) if load.settings.verify else 0
         except accelrt.Error as error:
             raise accelrt.Error(f"{error}, by the {case.route} route") from None
     tallies, seconds = [thread.tally for thread in load.threads], used["nanoseconds"] / 1e9
